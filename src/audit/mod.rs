@@ -1,0 +1,1 @@
+//! Which networking pods are exposed.

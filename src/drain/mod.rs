@@ -1,0 +1,1 @@
+//! Drains a node in tiers.

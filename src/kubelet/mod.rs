@@ -1,0 +1,1 @@
+//! Kubelet's rules, with no I/O.

@@ -1,0 +1,1 @@
+//! Filesystems, and what each pod keeps on them.

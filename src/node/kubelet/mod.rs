@@ -1,0 +1,1 @@
+//! Finds the running kubelet and its settings.

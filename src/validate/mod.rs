@@ -1,0 +1,1 @@
+//! Whether critical pods are present and ready.
