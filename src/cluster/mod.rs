@@ -1,1 +1,99 @@
-//! The API server.
+//! The API server: client, lists, watches, Events, the taint, and one evict-or-delete.
+//!
+//! kube supplies the kubeconfig, credentials and TLS. Requests are made here, because its typed API holds whole
+//! responses in memory and sets no deadlines.
+
+mod body;
+mod events;
+mod failure;
+mod list;
+mod removal;
+mod request;
+mod taint;
+mod target;
+mod watch;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::Context;
+
+pub use events::Events;
+pub use failure::Failure;
+pub use list::Selectors;
+pub use removal::Removal;
+pub use request::Write;
+pub use taint::TAINT_KEY;
+pub use target::Target;
+pub use watch::Change;
+
+/// A handle on the API server. Clones share their connections and credentials.
+#[derive(Clone)]
+pub struct Cluster(Arc<Mutex<Link>>);
+
+struct Link {
+    target: Target,
+    settings: target::Settings,
+    client: Option<kube::Client>,
+    /// The client's connections or credentials are in doubt.
+    stale: bool,
+}
+
+impl Cluster {
+    /// Reads the kubeconfig or the pod's service account. Makes no request and needs no runtime.
+    pub fn connect(target: &Target) -> anyhow::Result<Self> {
+        let link = Link { target: target.clone(), settings: target.load()?, client: None, stale: false };
+        Ok(Self(Arc::new(Mutex::new(link))))
+    }
+
+    /// The server's address.
+    pub fn server(&self) -> String {
+        self.link().settings.config.cluster_url.to_string().trim_end_matches('/').to_owned()
+    }
+
+    fn link(&self) -> MutexGuard<'_, Link> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A client with the credentials that are on disk now. While they are half written, the last good ones serve.
+    fn client(&self) -> Result<kube::Client, Failure> {
+        let mut link = self.link();
+        if link.settings.changed()
+            && let Ok(settings) = link.target.load()
+        {
+            link.settings = settings;
+            link.stale = true;
+        }
+        match link.client.clone() {
+            Some(client) if !link.stale => Ok(client),
+            old => match kube::Client::try_from(link.settings.config.clone()) {
+                Ok(client) => {
+                    link.stale = false;
+                    Ok(link.client.insert(client).clone())
+                }
+                Err(error) => old.ok_or_else(|| Failure::Credentials(error.to_string())),
+            },
+        }
+    }
+
+    /// When one connection is dead, its idle siblings usually are too.
+    fn drop_connections(&self) {
+        self.link().stale = true;
+    }
+}
+
+/// A single-threaded runtime for a [`Cluster`]. Host names are resolved on a second thread, which starts here and
+/// stays, because a node that is out of PIDs could not start one later.
+pub fn runtime() -> anyhow::Result<tokio::runtime::Runtime> {
+    const A_CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(1)
+        .thread_keep_alive(A_CENTURY)
+        .thread_name("resolver")
+        .thread_stack_size(512 << 10)
+        .build()
+        .context("cannot start the network runtime")?;
+    runtime.spawn_blocking(|| ());
+    Ok(runtime)
+}

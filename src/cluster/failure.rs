@@ -1,0 +1,101 @@
+//! Why a request did not succeed, and what that means for the caller.
+
+use std::fmt;
+
+use kube::core::Status;
+
+use crate::model::Verdict;
+
+#[derive(Debug)]
+pub enum Failure {
+    /// The server answered with an error.
+    Status(Box<Status>),
+    /// No connection, a broken one, or no answer in time.
+    Unreachable {
+        server: String,
+        cause: String,
+    },
+    Credentials(String),
+    /// The request could not be formed, or the answer is not Kubernetes'.
+    Garbled(String),
+}
+
+impl Failure {
+    /// A proxy in front of the server answers errors in its own words.
+    pub(super) fn from_answer(code: http::StatusCode, body: &[u8]) -> Self {
+        let status = serde_json::from_slice::<Status>(body).ok().filter(|status| !status.message.is_empty());
+        let status = status.unwrap_or_else(|| Status::failure(&format!("the API server answered {code}"), ""));
+        Self::Status(status.with_code(code.as_u16()).boxed())
+    }
+
+    pub(super) fn garbled(cause: impl fmt::Display) -> Self {
+        Self::Garbled(cause.to_string())
+    }
+
+    /// The HTTP status, if the server answered.
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Status(status) => Some(status.code),
+            _ => None,
+        }
+    }
+
+    /// Whether the same request may well succeed later.
+    pub fn is_transient(&self) -> bool {
+        self.verdict() == Verdict::Unanswered
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        let status = match self {
+            Self::Status(status) => status,
+            Self::Unreachable { .. } => return Verdict::Unanswered,
+            Self::Credentials(_) | Self::Garbled(_) => return Verdict::Failed,
+        };
+        let details = status.details.as_ref();
+        let caused_by = |reason| details.is_some_and(|d| d.causes.iter().any(|cause| cause.reason == reason));
+        let about_uid = details.is_some_and(|d| d.causes.iter().any(|cause| cause.field == "metadata.uid"));
+        match status.code {
+            _ if caused_by("DisruptionBudget") => Verdict::Refused,
+            // A budget that is negative, or has too many evictions outstanding.
+            403 if details.is_some_and(|d| d.kind == "poddisruptionbudget") => Verdict::Refused,
+            500 if status.message.contains("more than one PodDisruptionBudget") => Verdict::Refused,
+            403 if caused_by("NamespaceTerminating") => Verdict::Failed,
+            403 => Verdict::Forbidden,
+            // A 404 that names no object is about the path.
+            404 if details.is_some_and(|d| !d.name.is_empty()) => Verdict::Gone,
+            409 if status.message.contains("UID in ") => Verdict::Gone,
+            422 if about_uid => Verdict::Gone,
+            408 | 409 | 429 | 500.. => Verdict::Unanswered,
+            _ => Verdict::Failed,
+        }
+    }
+}
+
+/// How a write came out, with the server's words when it went wrong.
+pub(super) fn outcome<T>(result: Result<T, Failure>) -> (Verdict, String) {
+    match result {
+        Ok(_) => (Verdict::Done, String::new()),
+        Err(failure) => (failure.verdict(), failure.to_string()),
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Status(status) if status.code == 401 => {
+                f.write_str("the API server rejected the credentials; they may have expired")
+            }
+            Self::Status(status) => {
+                // Only the cause names the budget.
+                let mut causes = status.details.iter().flat_map(|details| &details.causes);
+                let budget = causes.find(|cause| cause.reason == "DisruptionBudget");
+                f.write_str(budget.map_or(&status.message, |cause| &cause.message))
+            }
+            Self::Unreachable { server, cause } => write!(f, "cannot reach the API server at {server}: {cause}"),
+            Self::Credentials(cause) => write!(f, "cannot use the kubeconfig: {cause}"),
+            Self::Garbled(cause) => write!(f, "cannot understand the API server: {cause}"),
+        }
+    }
+}
+
+impl std::error::Error for Failure {}
