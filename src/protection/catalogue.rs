@@ -72,6 +72,11 @@ pub fn lookalikes(pod: &Pod) -> impl Iterator<Item = &'static Entry> {
     by_label.chain(by_image).chain(by_traits)
 }
 
+/// Whether some add-on is usually installed there.
+pub fn is_home(namespace: &str) -> bool {
+    ENTRIES.iter().any(|entry| entry.is_at_home_in(namespace))
+}
+
 impl Entry {
     pub fn addon(&'static self) -> Addon {
         let memory_bytes = self.memory_mib.unwrap_or(128) << 20;
