@@ -116,7 +116,11 @@ impl Filesystems {
 }
 
 /// Blocks reserved for root are not available. btrfs has no inode count and reports 0 of 0, which is no shortage.
-fn signals(filesystem: Filesystem, stat: &StatVfs, at_ms: i64) -> impl Iterator<Item = (Signal, Reading)> + use<> {
+pub(super) fn signals(
+    filesystem: Filesystem,
+    stat: &StatVfs,
+    at_ms: i64,
+) -> impl Iterator<Item = (Signal, Reading)> + use<> {
     let (bytes, inodes) = match filesystem {
         Filesystem::Node => (Signal::NodefsBytes, Signal::NodefsInodes),
         Filesystem::Image => (Signal::ImagefsBytes, Signal::ImagefsInodes),

@@ -12,6 +12,8 @@ mod pace;
 mod runtime;
 mod survey;
 mod tally;
+#[cfg(test)]
+mod tests;
 mod trees;
 mod walk;
 

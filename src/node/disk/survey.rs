@@ -31,7 +31,7 @@ pub enum Wanted {
 /// Keep one for the life of the guard: it remembers the layers of containers that have exited.
 pub struct Surveyor {
     root: Root,
-    limits: Limits,
+    pub(super) limits: Limits,
     hurry: Arc<AtomicBool>,
     layers: Layers,
     last: BTreeMap<PodId, DiskUsage>,

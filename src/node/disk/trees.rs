@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::containers::{self, CRI_DIR, LogLink};
 use super::layers::Layers;
-use super::mounts::Mounts;
+use super::mounts::{Mount, Mounts};
 use super::{Filesystems, names_in};
 use crate::model::PodId;
 use crate::node::Root;
@@ -37,17 +37,23 @@ pub struct Inventory<'a> {
     filesystems: &'a Filesystems,
     pub mounts: Mounts,
     links: BTreeMap<String, Vec<LogLink>>,
-    running: BTreeMap<&'a str, BTreeSet<String>>,
+    running: BTreeMap<String, BTreeSet<String>>,
     log_dirs: BTreeMap<String, PathBuf>,
 }
 
 impl<'a> Inventory<'a> {
-    pub fn take(root: &'a Root, filesystems: &'a Filesystems, cgroups: &'a BTreeMap<PodId, PathBuf>) -> Self {
+    pub fn take(root: &'a Root, filesystems: &'a Filesystems, cgroups: &BTreeMap<PodId, PathBuf>) -> Self {
         // A container is mounted before it has a cgroup, so in this order a new one is never seen without its layer.
-        let running = cgroups.iter().map(|(pod, cgroup)| (&**pod, containers::running(cgroup))).collect();
+        let mut running: BTreeMap<_, _> =
+            cgroups.iter().map(|(pod, cgroup)| (pod.to_string(), containers::running(cgroup))).collect();
         let mounts = Mounts::of_host(root);
         let mut links = BTreeMap::<_, Vec<_>>::new();
+        let mounted: BTreeSet<_> = mounts.iter().filter_map(Mount::containerd_id).collect();
         for link in containers::log_links(root) {
+            // Under gVisor or Kata a container has no cgroup of its own.
+            if mounted.contains(link.id_prefix.as_str()) {
+                running.entry(link.pod.clone()).or_default().insert(link.id_prefix.clone());
+            }
             links.entry(link.pod.clone()).or_default().push(link);
         }
         let log_dirs = names_in(&root.join(&filesystems.logs_dir))
@@ -64,7 +70,7 @@ impl<'a> Inventory<'a> {
 
     /// Pod and container id of every container that is known, running or not.
     pub fn containers(&self) -> impl Iterator<Item = (&str, &str)> {
-        let running = self.running.iter().flat_map(|(pod, ids)| ids.iter().map(move |id| (*pod, id.as_str())));
+        let running = self.running.iter().flat_map(|(pod, ids)| ids.iter().map(move |id| (pod.as_str(), id.as_str())));
         let linked = self.links.values().flatten().filter(|link| containers::is_id(&link.id_prefix));
         running.chain(linked.map(|link| (link.pod.as_str(), link.id_prefix.as_str())))
     }

@@ -50,8 +50,10 @@ pub fn status(dir: BorrowedFd, name: impl rustix::path::Arg, flags: AtFlags) -> 
     Ok(Status { inode, kind, is_mount: stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) })
 }
 
+/// Fails for a mount, which can be newer than the mount table that the survey read.
 fn inode_of(dir: &OwnedFd) -> Result<Inode> {
-    Ok(status(dir.as_fd(), c"", AtFlags::EMPTY_PATH)?.inode)
+    let found = status(dir.as_fd(), c"", AtFlags::EMPTY_PATH)?;
+    if found.is_mount { Err(Errno::XDEV) } else { Ok(found.inode) }
 }
 
 /// Adds a tree to the tally, and returns its sum and the part of that which is the top directory itself.
