@@ -1,1 +1,13 @@
-//! Metrics, HTTP, status and logs.
+//! How the guard explains itself: metrics, health probes, the status socket, logs and the terminal.
+//!
+//! Nothing here can make the guard thread wait. It leaves what it knows on the [`Board`], and the servers pick it up.
+
+mod board;
+mod counters;
+pub mod http;
+pub mod log;
+mod metrics;
+pub mod render;
+pub mod socket;
+
+pub use board::{Board, MakeView};

@@ -1,0 +1,27 @@
+//! Views, orders and reports as text for people.
+
+mod orders;
+mod paint;
+
+use jiff::Timestamp;
+
+use crate::model::text::printable;
+use crate::model::{Happening, Report};
+pub use orders::orders;
+pub(super) use orders::{growth, head, note};
+
+/// One line of a timeline, without its newline: `09:12:44.310Z  memory  PressureVictim  The sentence.`
+pub fn report(report: &Report) -> String {
+    let time = clock(report.unix_ms, "%H:%M:%S%.3fZ");
+    format!("{time}  {:6}  {:14}  {}", report.resource, report.happening.reason(), printable(&report.message))
+}
+
+/// In UTC, like the logs.
+fn clock(unix_ms: i64, format: &str) -> String {
+    Timestamp::from_millisecond(unix_ms).map_or("?".into(), |time| time.strftime(format).to_string())
+}
+
+/// Whether it is good news, or at least harms no pod.
+pub(super) fn is_routine(happening: &Happening) -> bool {
+    matches!(happening, Happening::Trimmed | Happening::Ended { relieved: true, .. })
+}
