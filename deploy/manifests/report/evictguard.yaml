@@ -1,0 +1,325 @@
+# Rendered from deploy/chart by deploy/render. Do not edit.
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: evictguard
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: evictguard
+    app.kubernetes.io/instance: "evictguard"
+    app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: evictguard
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: evictguard
+    app.kubernetes.io/instance: "evictguard"
+    app.kubernetes.io/version: "0.1.0"
+data:
+  config.yaml: |
+    # Every key is optional: see docs/configuration.md.
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: evictguard
+  labels:
+    app.kubernetes.io/name: evictguard
+    app.kubernetes.io/instance: "evictguard"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: evictguard
+  labels:
+    app.kubernetes.io/name: evictguard
+    app.kubernetes.io/instance: "evictguard"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: evictguard}
+subjects:
+  - {kind: ServiceAccount, name: evictguard, namespace: "kube-system"}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: evictguard
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: evictguard
+    app.kubernetes.io/instance: "evictguard"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: evictguard
+      app.kubernetes.io/instance: "evictguard"
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: "10%"}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/instance: evictguard
+        app.kubernetes.io/name: evictguard
+        app.kubernetes.io/version: 0.1.0
+      annotations:
+        # A new config rolls the pods, so that a bad one stops the rollout.
+        evictguard/config-checksum: "c0f69f2ace83fc7ae60b63f2283abbf80219e4a675ace4a892fe6ba0fe2ed059"
+    spec:
+      hostNetwork: true
+      dnsPolicy: Default
+      enableServiceLinks: false
+      priorityClassName: "system-node-critical"
+      hostPID: true
+      serviceAccountName: evictguard
+      terminationGracePeriodSeconds: 15
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: evictguard
+          args:
+            - run
+            - --mode=report
+            - --listen=127.0.0.1:9857
+            - --log-format=text
+          ports:
+            - {name: metrics, containerPort: 9857}
+          readinessProbe:
+            httpGet:
+              host: 127.0.0.1
+              path: /readyz
+              port: metrics
+            periodSeconds: 5
+            timeoutSeconds: 5
+          # Patient, because a starved node is the worst place for a restart.
+          livenessProbe:
+            httpGet:
+              host: 127.0.0.1
+              path: /healthz
+              port: metrics
+            periodSeconds: 10
+            timeoutSeconds: 10
+            failureThreshold: 6
+          image: "localhost/evictguard:0.1.0"
+          imagePullPolicy: IfNotPresent
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: HOST_IP
+              valueFrom: {fieldRef: {fieldPath: status.hostIP}}
+            - {name: EVICTGUARD_HOST_ROOT, value: /host}
+            - {name: EVICTGUARD_STATE_DIR, value: /run/evictguard}
+          resources:
+            requests:
+              cpu: 50m
+              memory: 32Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            appArmorProfile:
+              type: Unconfined
+            capabilities:
+              add:
+              - DAC_READ_SEARCH
+              - IPC_LOCK
+              - SYS_NICE
+              - SYS_PTRACE
+              - SYS_RESOURCE
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+            runAsUser: 0
+            seLinuxOptions:
+              type: spc_t
+            seccompProfile:
+              type: RuntimeDefault
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: config, mountPath: /etc/evictguard, readOnly: true}
+            # readOnly does not reach the mounts beneath, so those that control the node are listed too.
+            - {name: root, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            - {name: run, mountPath: /host/run, readOnly: true, mountPropagation: HostToContainer}
+            - {name: proc, mountPath: /host/proc, readOnly: true}
+            - {name: sys, mountPath: /host/sys, readOnly: true}
+            - {name: cgroup, mountPath: /host/sys/fs/cgroup, readOnly: true}
+            - {name: state, mountPath: /run/evictguard}
+            - {name: recordings, mountPath: /var/lib/evictguard}
+      volumes:
+        - {name: config, configMap: {name: evictguard}}
+        - {name: root, hostPath: {path: /}}
+        - {name: run, hostPath: {path: /run}}
+        - {name: proc, hostPath: {path: /proc}}
+        - {name: sys, hostPath: {path: /sys}}
+        - {name: cgroup, hostPath: {path: /sys/fs/cgroup}}
+        - {name: state, hostPath: {path: /run/evictguard, type: DirectoryOrCreate}}
+        - {name: recordings, emptyDir: {}}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: evictguard-nodes
+  labels:
+    app.kubernetes.io/name: evictguard
+    app.kubernetes.io/instance: "evictguard"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes]}
+  matchConditions:
+    - name: guard
+      expression: >-
+        request.userInfo.username.startsWith('system:serviceaccount:') &&
+        request.userInfo.username.endsWith(':evictguard')
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - name: otherTaints
+      expression: >-
+        [object, oldObject].map(node, node.spec.?taints.orValue([]).filter(taint,
+        taint.key != 'evictguard/pressure' || taint.effect != 'PreferNoSchedule'))
+  validations:
+    - message: a guard may change only its own node
+      reason: Forbidden
+      expression: request.name == variables.node
+    - message: a guard may change only the taint evictguard/pressure:PreferNoSchedule
+      reason: Forbidden
+      expression: >-
+        variables.otherTaints[0] == variables.otherTaints[1] &&
+        [dyn(object.spec), dyn(oldObject.spec)].all(fields, fields.all(field,
+        field in ['taints'] ||
+        (field in dyn(object.spec) && field in dyn(oldObject.spec) &&
+        dyn(object.spec)[field] == dyn(oldObject.spec)[field]))) &&
+        [dyn(object.metadata), dyn(oldObject.metadata)].all(fields, fields.all(field,
+        field in ['managedFields', 'resourceVersion', 'generation'] ||
+        (field in dyn(object.metadata) && field in dyn(oldObject.metadata) &&
+        dyn(object.metadata)[field] == dyn(oldObject.metadata)[field])))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: evictguard-pods
+  labels:
+    app.kubernetes.io/name: evictguard
+    app.kubernetes.io/instance: "evictguard"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [pods]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/status]}
+  matchConditions:
+    - name: guard
+      expression: >-
+        request.userInfo.username.startsWith('system:serviceaccount:') &&
+        request.userInfo.username.endsWith(':evictguard')
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - name: otherConditions
+      expression: >-
+        [object, oldObject].map(pod, pod.status.?conditions.orValue([]).filter(condition,
+        condition.type != 'DisruptionTarget'))
+  validations:
+    - message: a guard may touch only the pods of its own node
+      reason: Forbidden
+      expression: oldObject.spec.?nodeName == optional.of(variables.node)
+    - message: a guard may not touch a critical pod
+      reason: Forbidden
+      expression: oldObject.spec.?priority.orValue(0) < 2000000000
+    - message: a guard may change only the condition DisruptionTarget
+      reason: Forbidden
+      expression: >-
+        request.operation == 'DELETE' ||
+        variables.otherConditions[0] == variables.otherConditions[1] &&
+        [dyn(object.status), dyn(oldObject.status)].all(fields, fields.all(field,
+        field in ['conditions'] ||
+        (field in dyn(object.status) && field in dyn(oldObject.status) &&
+        dyn(object.status)[field] == dyn(oldObject.status)[field]))) &&
+        [dyn(object.metadata), dyn(oldObject.metadata)].all(fields, fields.all(field,
+        field in ['managedFields', 'resourceVersion', 'generation'] ||
+        (field in dyn(object.metadata) && field in dyn(oldObject.metadata) &&
+        dyn(object.metadata)[field] == dyn(oldObject.metadata)[field])))
+---
+# An Eviction does not name the node. So the pods of its namespace are the policy's parameters, and the one that it
+# names is judged.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: evictguard-evictions
+  labels:
+    app.kubernetes.io/name: evictguard
+    app.kubernetes.io/instance: "evictguard"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  paramKind: {apiVersion: v1, kind: Pod}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/eviction]}
+  matchConditions:
+    - name: guard
+      expression: >-
+        request.userInfo.username.startsWith('system:serviceaccount:') &&
+        request.userInfo.username.endsWith(':evictguard')
+    - name: victim
+      expression: params != null && params.metadata.name == request.name
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+  validations:
+    - message: a guard may touch only the pods of its own node
+      reason: Forbidden
+      expression: params.spec.?nodeName == optional.of(variables.node)
+    - message: a guard may not touch a critical pod
+      reason: Forbidden
+      expression: params.spec.?priority.orValue(0) < 2000000000
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: evictguard-nodes
+  labels:
+    app.kubernetes.io/name: evictguard
+    app.kubernetes.io/instance: "evictguard"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: evictguard-nodes
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: evictguard-pods
+  labels:
+    app.kubernetes.io/name: evictguard
+    app.kubernetes.io/instance: "evictguard"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: evictguard-pods
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: evictguard-evictions
+  labels:
+    app.kubernetes.io/name: evictguard
+    app.kubernetes.io/instance: "evictguard"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: evictguard-evictions
+  validationActions: [Deny]
+  # Deny would also hit other users, who expect NotFound from an empty namespace.
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
