@@ -233,7 +233,9 @@ fn bad_input_gets_one_line_and_exit_2() {
     for (path, input, message) in [
         ("-", "", "standard input holds no Kubernetes object"),
         ("-", "kind: Pod\na: b: c\n", "standard input:2"),
-        ("-", &*wrong_type, "DaemonSet cilium has a field of the wrong type"),
+        ("-", &*wrong_type, "cannot read DaemonSet \"cilium\": invalid type"),
+        ("-", "{kind: Daemonset, spec: {template: {spec: {}}}}", "no such kind"),
+        ("-", "{kind: DaemonSet}", "no metadata.name"),
         ("absent.yaml", "", "cannot read absent.yaml"),
     ] {
         let output = run(&["-f", path], input);

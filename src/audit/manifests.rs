@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use super::Inventory;
 use crate::config::yaml;
-use crate::model::api::Pod;
+use crate::model::api::{Pod, Workload};
 
 /// Reads files, directories and `-`, which is standard input.
 pub fn read(paths: &[PathBuf], inventory: &mut Inventory) -> Result<()> {
@@ -76,12 +76,12 @@ impl Reader<'_> {
         {
             return items.into_iter().try_for_each(|item| self.object(item, item_kind, source));
         }
-        let name = object["metadata"]["name"].as_str().unwrap_or("without a name").to_owned();
-        self.add(&kind, object, source)
-            .with_context(|| format!("{source}: {kind} {name} has a field of the wrong type"))
+        let metadata = &object["metadata"];
+        let name = metadata["name"].as_str().or(metadata["generateName"].as_str()).unwrap_or_default().to_owned();
+        self.add(&kind, &name, object, source).with_context(|| format!("{source}: cannot read {kind} {name:?}"))
     }
 
-    fn add(&mut self, kind: &str, mut object: Value, source: &str) -> Result<()> {
+    fn add(&mut self, kind: &str, name: &str, mut object: Value, source: &str) -> Result<()> {
         if let Some(job) = object.pointer_mut("/spec/jobTemplate/spec").map(Value::take) {
             object["spec"] = job;
         }
@@ -93,7 +93,14 @@ impl Reader<'_> {
             "ReplicaSet" | "Job" if object["metadata"]["ownerReferences"].is_array() => {}
             "DaemonSet" | "Deployment" | "StatefulSet" | "ReplicaSet" | "ReplicationController" | "Job" | "CronJob" => {
                 let patchable = built_in && !kind.ends_with("Job");
-                self.inventory.add_workload(kind, patchable, serde_json::from_value(object)?, Some(source));
+                ensure!(!name.is_empty(), "it has no metadata.name");
+                let mut workload: Workload = serde_json::from_value(object)?;
+                workload.metadata.name = name.into();
+                self.inventory.add_workload(kind, patchable, workload, Some(source));
+            }
+            // Skipping a misspelt DaemonSet or List would pass for a clean audit.
+            _ if built_in && (object["items"].is_array() || object["spec"]["template"]["spec"].is_object()) => {
+                bail!("Kubernetes has no such kind; check its spelling");
             }
             _ => {}
         }
