@@ -1,0 +1,26 @@
+//! MicroK8s runs kubelet inside `kubelite`, with the flags of an arguments file.
+
+use anyhow::{Context, Result};
+
+use super::{Launch, Process, files};
+use crate::kubelet::{self, Flags};
+use crate::node::Root;
+
+/// Snapd fixes these, and reading them from the process would need `CAP_SYS_PTRACE`.
+const SNAP_VARIABLES: [(&str, &str); 3] = [
+    ("SNAP_DATA", "/var/snap/microk8s/current"),
+    ("SNAP_COMMON", "/var/snap/microk8s/common"),
+    ("SNAP", "/snap/microk8s/current"),
+];
+
+pub fn launch(root: &Root, process: &Process) -> Result<Option<Launch>> {
+    let own = Flags::new(process.words.clone(), "kubelite's command line");
+    let path = own.get("kubelet-args-file").unwrap_or("/var/snap/microk8s/current/args/kubelet");
+    Ok(Some(Launch { flags: flags(&files::read(&root.resolve(path))?, path)?, ..Launch::default() }))
+}
+
+/// Saved flags, with the snap's variables filled in.
+pub fn flags(text: &str, name: &str) -> Result<Flags> {
+    let expand = |word: String| super::service::expand(&word, SNAP_VARIABLES.into_iter());
+    Ok(Flags::new(kubelet::words(text).with_context(|| name.to_owned())?.into_iter().map(expand), name))
+}

@@ -1,0 +1,134 @@
+//! Picks out the processes that may be the node's kubelet. Nothing read here needs `CAP_SYS_PTRACE`.
+
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use procfs::FromRead;
+use procfs::process::Stat;
+
+use crate::node::Root;
+
+/// The process that kubelet runs in.
+#[derive(Clone, PartialEq)]
+pub struct Process {
+    pub pid: i32,
+    /// Clock ticks after boot. It tells this process from a later one with the same PID.
+    started_ticks: u64,
+    pub(super) parent_pid: i32,
+    pub(super) program: Program,
+    pub(super) words: Vec<String>,
+    pub(super) cgroups: String,
+}
+
+/// A command line can hold a token.
+impl std::fmt::Debug for Process {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:?} with PID {}", self.program, self.pid)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Program {
+    Kubelet,
+    K3s,
+    /// MicroK8s runs every component in this one process.
+    Kubelite,
+}
+
+impl Process {
+    pub(super) fn is_running(&self, root: &Root) -> bool {
+        stat(root, self.pid).is_some_and(|stat| stat.starttime == self.started_ticks)
+    }
+
+    pub(super) fn started(&self, root: &Root) -> Option<SystemTime> {
+        let stat = std::fs::read_to_string(root.join("/proc/stat")).ok()?;
+        let boot_s: u64 = stat.lines().find_map(|line| line.strip_prefix("btime "))?.parse().ok()?;
+        let started_s = boot_s.checked_add(self.started_ticks / rustix::param::clock_ticks_per_second())?;
+        SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(started_s))
+    }
+}
+
+pub(super) fn path(root: &Root, pid: i32, file: &str) -> PathBuf {
+    root.join(format!("/proc/{pid}/{file}"))
+}
+
+/// Oldest first.
+pub(super) fn candidates(root: &Root) -> Vec<Process> {
+    let entries = std::fs::read_dir(root.join("/proc")).into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let mut found: Vec<_> = pids.filter_map(|pid| candidate(root, pid)).collect();
+    found.sort_by_key(|process| (process.started_ticks, process.pid));
+    found
+}
+
+/// The command line is read last: reading a tenant's can block for as long as that process is stuck.
+fn candidate(root: &Root, pid: i32) -> Option<Process> {
+    let stat = stat(root, pid)?;
+    if !["kubelet", "kubelite", "k3s"].iter().any(|name| stat.comm.contains(name)) {
+        return None;
+    }
+    let cgroups = read(root, pid, "cgroup")?;
+    if !is_hosts_root(&read(root, pid, "status")?) || is_in_pod(&cgroups, &read(root, 1, "cgroup").unwrap_or_default())
+    {
+        return None;
+    }
+    let words = words(root, pid);
+    let program = program(&words)?;
+    let process = Process { pid, started_ticks: stat.starttime, parent_pid: stat.ppid, program, words, cgroups };
+    // The PID may have passed to another process between the reads.
+    process.is_running(root).then_some(process)
+}
+
+fn stat(root: &Root, pid: i32) -> Option<Stat> {
+    Stat::from_file(path(root, pid, "stat")).ok().filter(|stat| !matches!(stat.state, 'Z' | 'X'))
+}
+
+fn read(root: &Root, pid: i32, file: &str) -> Option<String> {
+    std::fs::read(path(root, pid, file)).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+}
+
+pub(super) fn words(root: &Root, pid: i32) -> Vec<String> {
+    let line = read(root, pid, "cmdline").unwrap_or_default();
+    // A process that rewrites its title, as k3s does, leaves one string and padding.
+    let line = line.trim_end_matches('\0');
+    if line.contains('\0') {
+        line.split('\0').map(str::to_owned).collect()
+    } else {
+        line.split_whitespace().map(str::to_owned).collect()
+    }
+}
+
+fn program(words: &[String]) -> Option<Program> {
+    let (program, arguments) = words.split_first()?;
+    if arguments.iter().any(|word| matches!(word.split('=').next(), Some("--version" | "--help" | "-h"))) {
+        return None;
+    }
+    match program.rsplit('/').next()? {
+        "kubelet" => Some(Program::Kubelet),
+        "kubelite" => Some(Program::Kubelite),
+        name if name.contains("k3s") && arguments.first().is_some_and(|word| is_k3s_role(word)) => Some(Program::K3s),
+        _ => None,
+    }
+}
+
+pub(super) fn is_k3s_role(word: &str) -> bool {
+    matches!(word, "server" | "agent")
+}
+
+/// Root by every id, in the node's own PID namespace. A nested kind or k3s node has a namespace of its own.
+fn is_hosts_root(status: &str) -> bool {
+    let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::split_whitespace);
+    field("Uid:").is_some_and(|mut ids| ids.all(|id| id == "0")) && field("NSpid:").is_none_or(|pids| pids.count() == 1)
+}
+
+/// Catches pods with `hostPID`. What the path shares with that of init is left out, since the node may itself be a pod.
+fn is_in_pod(cgroups: &str, init_cgroups: &str) -> bool {
+    cgroups.lines().any(|line| {
+        let hierarchy = line.split(':').next();
+        let init = init_cgroups.lines().find(|line| line.split(':').next() == hierarchy).unwrap_or_default();
+        let shared = line.split('/').zip(init.split('/')).take_while(|(own, inits)| own == inits).count();
+        // Seen from the guard's own cgroup namespace, a neighbour's path is just `/../../pod<UID>/…`.
+        let is_pod = |name: &str| name.strip_prefix("pod").is_some_and(|uid| uid.len() >= 32);
+        line.split('/').skip(shared).any(|name| name.contains("kubepods") || is_pod(name))
+    })
+}
