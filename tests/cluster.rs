@@ -4,10 +4,10 @@ mod control_plane;
 
 use std::time::{Duration, Instant};
 
-use control_plane::objects::{blocking_budget, node, pod, pod_of, with, workload};
+use control_plane::objects::{blocking_budget, node, pod, pod_of, workload};
 use control_plane::{ControlPlane, connect, eventually, path_of};
 use evictguard::cluster::{self, Change, Cluster, Events, Selectors, TAINT_KEY, Target};
-use evictguard::model::{Happening, Owner, PodRef, Report, Resource, Verdict, api};
+use evictguard::model::{Happening, PodRef, Report, Resource, Verdict, api};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
@@ -24,11 +24,7 @@ fn as_kubelet(plane: &ControlPlane) -> Cluster {
 }
 
 fn reference(pod: &Value) -> PodRef {
-    let api::Metadata { namespace, name, uid, owner_references, .. } =
-        serde_json::from_value(pod["metadata"].clone()).unwrap();
-    let owner = owner_references.into_iter().next();
-    let owner = owner.map(|o| Owner { api_version: o.api_version, kind: o.kind, name: o.name, uid: o.uid });
-    PodRef { namespace, name, uid, owner }
+    cluster::reference(&serde_json::from_value(pod.clone()).unwrap())
 }
 
 #[test]
@@ -211,7 +207,7 @@ fn watches_and_events_carry_on_through_a_restart_of_the_server() {
     reports.try_send(report).unwrap();
     plane.start_api_server();
     until("Up");
-    let late = plane.create(with(pod("shop", "late", "a"), json!({"metadata": {"labels": {"new": "yes"}}})));
+    let late = plane.create(pod("shop", "late", "a"));
     until("has late");
     plane.delete(&path_of(&late));
     until("lost late");

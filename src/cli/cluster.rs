@@ -1,8 +1,13 @@
-//! The arguments of every command that talks to a cluster.
+//! What the commands that talk to a cluster share.
 
+use std::io::Write;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use jiff::SignedDuration;
 
 use crate::cluster::{self, Cluster, Target};
+use crate::model::text::printable;
 
 #[derive(clap::Args)]
 pub struct ClusterArgs {
@@ -35,4 +40,26 @@ pub fn object_name(name: &str) -> Result<String, &'static str> {
     } else {
         Err("a name has only lower-case letters, digits, '-' and '.'")
     }
+}
+
+/// A length of time as kubectl takes it: `90s`, `1h30m` or `0`.
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    let signed = if text == "0" { Ok(SignedDuration::ZERO) } else { text.parse() };
+    signed.ok().and_then(|signed| signed.try_into().ok()).ok_or("expected a time with its unit, such as 90s or 5m")
+}
+
+/// Prints lines with the time so far, except one that repeats the last. They go to standard error, so that standard
+/// output holds the result alone, and work goes on if nobody reads them.
+pub fn progress() -> impl FnMut(String) {
+    let (began, mut last) = (Instant::now(), String::new());
+    move |line| {
+        if line != last {
+            let _ = writeln!(std::io::stderr(), "[{:>3}s] {}", began.elapsed().as_secs(), printable(&line));
+            last = line;
+        }
+    }
+}
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

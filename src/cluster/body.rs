@@ -72,7 +72,7 @@ impl<'a> Body<'a> {
                 _ => {}
             }
             let had = self.rest().len();
-            while self.rest().len() < had + READ_AHEAD_BYTES && self.fill(PATIENCE).await? {}
+            while self.rest().len() < had + had.max(READ_AHEAD_BYTES) && self.fill(PATIENCE).await? {}
             if self.rest().len() == had {
                 return Err(Failure::garbled("the answer ends early"));
             }

@@ -40,6 +40,16 @@ impl Failure {
         }
     }
 
+    /// Whether the server gave this among its causes.
+    pub fn is_caused_by(&self, reason: &str) -> bool {
+        self.cause(reason).is_some()
+    }
+
+    fn cause(&self, reason: &str) -> Option<&String> {
+        let Self::Status(status) = self else { return None };
+        status.details.as_ref()?.causes.iter().find(|cause| cause.reason == reason).map(|cause| &cause.message)
+    }
+
     /// Whether the same request may well succeed later.
     pub fn is_transient(&self) -> bool {
         self.verdict() == Verdict::Unanswered
@@ -52,14 +62,13 @@ impl Failure {
             Self::Credentials(_) | Self::Garbled(_) => return Verdict::Failed,
         };
         let details = status.details.as_ref();
-        let caused_by = |reason| details.is_some_and(|d| d.causes.iter().any(|cause| cause.reason == reason));
         let about_uid = details.is_some_and(|d| d.causes.iter().any(|cause| cause.field == "metadata.uid"));
         match status.code {
-            _ if caused_by("DisruptionBudget") => Verdict::Refused,
+            _ if self.is_caused_by("DisruptionBudget") => Verdict::Refused,
             // A budget that is negative, or has too many evictions outstanding.
             403 if details.is_some_and(|d| d.kind == "poddisruptionbudget") => Verdict::Refused,
             500 if status.message.contains("more than one PodDisruptionBudget") => Verdict::Refused,
-            403 if caused_by("NamespaceTerminating") => Verdict::Failed,
+            403 if self.is_caused_by("NamespaceTerminating") => Verdict::Failed,
             403 => Verdict::Forbidden,
             // A 404 that names no object is about the path.
             404 if details.is_some_and(|d| !d.name.is_empty()) => Verdict::Gone,
@@ -69,6 +78,11 @@ impl Failure {
             _ => Verdict::Failed,
         }
     }
+}
+
+/// Whether the error is a [`Failure`] that may pass by itself.
+pub fn is_transient(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(Failure::is_transient)
 }
 
 /// How a write came out, with the server's words when it went wrong.
@@ -85,12 +99,8 @@ impl fmt::Display for Failure {
             Self::Status(status) if status.code == 401 => {
                 f.write_str("the API server rejected the credentials; they may have expired")
             }
-            Self::Status(status) => {
-                // Only the cause names the budget.
-                let mut causes = status.details.iter().flat_map(|details| &details.causes);
-                let budget = causes.find(|cause| cause.reason == "DisruptionBudget");
-                f.write_str(budget.map_or(&status.message, |cause| &cause.message))
-            }
+            // Only the cause names the budget.
+            Self::Status(status) => f.write_str(self.cause("DisruptionBudget").unwrap_or(&status.message)),
             Self::Unreachable { server, cause } => write!(f, "cannot reach the API server at {server}: {cause}"),
             Self::Credentials(cause) => write!(f, "cannot use the kubeconfig: {cause}"),
             Self::Garbled(cause) => write!(f, "cannot understand the API server: {cause}"),

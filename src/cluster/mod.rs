@@ -11,6 +11,8 @@ mod removal;
 mod request;
 mod taint;
 mod target;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -19,9 +21,9 @@ use std::time::Duration;
 use anyhow::Context;
 
 pub use events::Events;
-pub use failure::Failure;
+pub use failure::{Failure, is_transient};
 pub use list::Selectors;
-pub use removal::Removal;
+pub use removal::{Removal, reference};
 pub use request::Write;
 pub use taint::TAINT_KEY;
 pub use target::Target;

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::failure::outcome;
 use super::{Cluster, Failure, Write};
-use crate::model::{PodRef, Verdict};
+use crate::model::{Owner, PodRef, Verdict, api};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Removal {
@@ -47,6 +47,12 @@ impl Cluster {
         outcome(self.within(deadline, work).await)
     }
 
+    /// What the server has under this pod's name, which may be a namesake.
+    pub async fn find(&self, pod: &PodRef) -> anyhow::Result<Option<api::Pod>> {
+        self.get(&path(pod)).await
+    }
+
+    /// Done means accepted: the pod is gone only when its containers have exited.
     pub async fn remove(&self, pod: &PodRef, how: Removal, grace_s: Option<i64>) -> Result<(), Failure> {
         // With no grace at all the object would vanish while its containers still run.
         let options = json!({"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace_s.map(|s| s.max(1))});
@@ -64,6 +70,14 @@ impl Cluster {
         };
         Ok(())
     }
+}
+
+/// What names this pod, and no namesake, in removals and Events.
+pub fn reference(pod: &api::Pod) -> PodRef {
+    let owner = pod.metadata.controller().cloned();
+    let owner = owner.map(|o| Owner { api_version: o.api_version, kind: o.kind, name: o.name, uid: o.uid });
+    let metadata = &pod.metadata;
+    PodRef { namespace: metadata.namespace.clone(), name: metadata.name.clone(), uid: metadata.uid.clone(), owner }
 }
 
 fn path(pod: &PodRef) -> String {

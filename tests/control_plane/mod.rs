@@ -242,6 +242,11 @@ pub fn path_of(object: &Value) -> String {
     object_path(&group, &plural, object)
 }
 
+/// A finished command's exit code, and its output followed by its errors.
+pub fn said(output: Output) -> (i32, String) {
+    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
 /// Polls until `condition` holds.
 pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
     let began = Instant::now();
