@@ -13,11 +13,20 @@ const MAX_BYTES: usize = 128 << 10;
 const STACK_BYTES: usize = 64 << 10;
 
 pub struct Queue {
+    /// Dropped before `writer`, which then finds the channel closed.
     lines: SyncSender<Box<[u8]>>,
-    writer: Thread,
+    writer: Writer,
     /// Queued or being written.
     pending_bytes: Arc<AtomicUsize>,
     dropped: &'static AtomicU64,
+}
+
+struct Writer(Thread);
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.0.unpark();
+    }
 }
 
 impl Queue {
@@ -27,7 +36,7 @@ impl Queue {
         let pending = pending_bytes.clone();
         let builder = thread::Builder::new().name("log".into()).stack_size(STACK_BYTES);
         let writer = builder.spawn(move || write_lines(&queued, sink, &pending, dropped))?;
-        Ok(Self { lines, writer: writer.thread().clone(), pending_bytes, dropped })
+        Ok(Self { lines, writer: Writer(writer.thread().clone()), pending_bytes, dropped })
     }
 
     /// Never waits. A line for which there is no room is counted and lost.
@@ -37,7 +46,7 @@ impl Queue {
             self.pending_bytes.fetch_sub(bytes, SeqCst);
             self.dropped.fetch_add(1, Relaxed);
         }
-        self.writer.unpark();
+        self.writer.0.unpark();
     }
 
     pub fn flush(&self, patience: Duration) {

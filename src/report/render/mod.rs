@@ -2,6 +2,9 @@
 
 mod orders;
 mod paint;
+mod queues;
+mod screen;
+mod signals;
 
 use jiff::Timestamp;
 
@@ -9,6 +12,7 @@ use crate::model::text::printable;
 use crate::model::{Happening, Report};
 pub use orders::orders;
 pub(super) use orders::{growth, head, note};
+pub use screen::{Size, screen};
 
 /// One line of a timeline, without its newline: `09:12:44.310Z  memory  PressureVictim  The sentence.`
 pub fn report(report: &Report) -> String {
