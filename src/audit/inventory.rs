@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::Selector;
 use super::subject::{self, Identity, STATIC_POD, Subject};
 use crate::config::Protect;
 use crate::model::api::{Metadata, Node, Pod, Workload};
 use crate::protection;
+use crate::validate::Selector;
 
 /// What is audited.
 #[derive(Default)]

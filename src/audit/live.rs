@@ -17,7 +17,7 @@ pub async fn read(cluster: &Cluster, inventory: &mut Inventory) -> Result<()> {
         let add = |workload| inventory.add_workload(kind, true, workload, None);
         cluster.list(&format!("/apis/apps/v1{within}/{plural}"), Selectors::default(), add).await?;
     }
-    let labels = inventory.scope.selector.text.clone();
+    let labels = inventory.scope.selector.to_string();
     let pods = Selectors { labels: &labels, ..Selectors::default() };
     cluster.list(&format!("/api/v1{within}/pods"), pods, |pod| inventory.add_pod(pod, None)).await?;
 

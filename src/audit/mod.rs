@@ -6,14 +6,12 @@ mod inventory;
 pub mod live;
 pub mod manifests;
 pub mod patch;
-mod selector;
 mod subject;
 
 use serde::Serialize;
 
 pub use finding::{Finding, Id, Severity, Waiver};
 pub use inventory::{Autoscaler, Inventory, Scope};
-pub use selector::Selector;
 pub use subject::Identity;
 
 use crate::protection::Role;

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use super::Exit;
 use super::cluster::{ClusterArgs, object_name};
 use super::output::{self, Format, OutputArgs};
-use crate::audit::{self, Inventory, Report, Scope, Selector, Severity, Verdict, Waiver, patch};
+use crate::audit::{self, Inventory, Report, Scope, Severity, Verdict, Waiver, patch};
 use crate::model::text::printable;
+use crate::validate::Selector;
 
 #[derive(clap::Args)]
 pub struct Args {
