@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use jiff::SignedDuration;
 
-use super::Config;
+use super::{Config, Selector};
 use crate::model::Amount;
 
 pub struct Rule {
@@ -20,7 +20,7 @@ const fn rule(key: &'static str, wants: &'static str, holds: fn(&Config) -> bool
 
 const SIZE: &str = "a size of at least 1Mi with its unit, such as 256Mi, a percentage up to 50%, or 0 for no floor";
 const COUNT: &str = "a count of at least 10, a percentage up to 50%, or 0 for no floor";
-const SELECTOR: &str = "`{namespace: NAME, labels: {KEY: \"VALUE\"}}`, with the namespace's exact name";
+const SELECTOR: &str = "`{namespace: NAME, labels: {KEY: \"VALUE\"}}`, with an exact name and exact labels";
 const HOUR_S: i64 = 3_600;
 
 pub const RULES: &[Rule] = &[
@@ -45,7 +45,7 @@ pub const RULES: &[Rule] = &[
     }),
     rule("maxVictims", "a whole number of at least 1; for no victims, set `mode: report`", |c| c.max_victims >= 1),
     rule("disabledRungs", "shield, trim, hold, evict, steer, override or signal", |_| true),
-    rule("protect.selectors", SELECTOR, |c| c.protect.selectors.iter().all(|selector| is_name(&selector.namespace))),
+    rule("protect.selectors", SELECTOR, |c| c.protect.selectors.iter().all(can_match)),
     rule("protect.priorityClasses", "a PriorityClass's exact name", |c| {
         c.protect.priority_classes.iter().all(|name| is_name(name))
     }),
@@ -76,6 +76,11 @@ fn lasts(duration: SignedDuration, seconds: RangeInclusive<i64>) -> bool {
 /// A pattern or a comma-separated list would match no object, and so protect nothing without a word.
 fn is_name(name: &str) -> bool {
     !name.is_empty() && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'))
+}
+
+fn can_match(selector: &Selector) -> bool {
+    let is_label = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./".contains(&byte));
+    is_name(&selector.namespace) && selector.labels.iter().all(|(key, value)| is_label(key) && is_label(value))
 }
 
 fn is_url(url: &str) -> bool {

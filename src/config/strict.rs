@@ -1,10 +1,11 @@
 //! Turns a config file's text into settings, or says what is wrong, where, and what to write.
 
 use anyhow::{Result, bail, ensure};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::rules::{RULES, Rule};
-use super::{Config, LIMITS, lines};
+use super::{Config, LIMITS, Selector, lines};
 
 /// `name` stands for the file in errors.
 pub fn parse(text: &str, name: &str) -> Result<Config> {
@@ -56,19 +57,27 @@ fn check_setting(rule: &Rule, value: &Value, path: &mut Vec<String>) -> Result<(
             None => Ok(()),
             Some(index) => {
                 path.push(index.to_string());
-                Err(format!("`{key}` cannot hold {}; write {wants}", brief(&items[index].to_string())))
+                Err(format!("`{key}` cannot hold {}; write {wants}", describe(&items[index])))
             }
         },
         _ if is_list => Err(format!("`{key}` must be a list; start each item with `- ` and write {wants}")),
         _ if allows(rule, value) => Ok(()),
-        _ => Err(format!("`{key}` cannot be {}; write {wants}", brief(&value.to_string()))),
+        Value::String(text) if text.parse().is_ok_and(|number| allows(rule, &Value::Number(number))) => {
+            Err(format!("`{key}` is a number; remove the quotes"))
+        }
+        _ => Err(format!("`{key}` cannot be {}; write {wants}", describe(value))),
     }
 }
 
 /// Tries the value in a config that sets nothing else, so that a fault can only be its own.
 fn allows(rule: &Rule, value: &Value) -> bool {
+    // serde would also fill a struct from a list, and an enum from a mapping.
+    let is_shaped = match value {
+        Value::Array(items) => items.iter().all(|item| !item.is_array()),
+        _ => !value.is_object(),
+    };
     let alone = rule.key.rsplit('.').fold(value.clone(), |inner, key| json!({ key: inner }));
-    serde_json::from_value(alone).is_ok_and(|config| (rule.holds)(&config))
+    is_shaped && serde_json::from_value(alone).is_ok_and(|config| (rule.holds)(&config))
 }
 
 /// A misspelt key of this section, or else a key that belongs in another.
@@ -86,6 +95,17 @@ fn likely_meant(key: &str, prefix: &str, known: &[&str]) -> Option<String> {
     // Of equals, `max_by` takes the last.
     let (meant, likeness) = elsewhere.chain(here).max_by(|a, b| a.1.total_cmp(&b.1))?;
     (likeness > 0.82).then_some(meant)
+}
+
+/// A selector has several parts, so the one at fault is named too.
+fn describe(value: &Value) -> String {
+    let shown = brief(&value.to_string());
+    match Selector::deserialize(value) {
+        Err(cause) if value.get("namespace").or(value.get("labels")).is_some() => {
+            format!("{shown} ({})", brief(&cause.to_string()))
+        }
+        _ => shown,
+    }
 }
 
 fn brief(text: &str) -> String {
