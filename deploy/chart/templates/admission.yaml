@@ -1,6 +1,7 @@
 {{- /*
 RBAC cannot tie a service account to a node, but a pod's token names its node and admission can see that.
-The policies are there in every mode, so that they are in force before a change of mode grants anything.
+The policies for nodes and pods are there in every mode, so that they are in force before a change of mode grants
+anything. The one for evictions costs other users time, so `report` goes without it.
 */ -}}
 
 {{- /* Any namespace will do, so that moving the manifests with kustomize does not switch the policies off. */ -}}
@@ -89,7 +90,7 @@ spec:
         variables.otherConditions[0] == variables.otherConditions[1] &&
         {{- include "evictguard.changesOnly" (list "status" "['conditions']") | nindent 8 }} &&
         {{- include "evictguard.changesOnly" $bookkeeping | nindent 8 }}
-{{- if .Values.admissionPolicy.evictions }}
+{{- if and .Values.admissionPolicy.evictions (ne .Values.mode "report") }}
 {{- $policies = append $policies "evictions" }}
 ---
 # An Eviction does not name the node. So the pods of its namespace are the policy's parameters, and the one that it

@@ -252,40 +252,6 @@ spec:
         (field in dyn(object.metadata) && field in dyn(oldObject.metadata) &&
         dyn(object.metadata)[field] == dyn(oldObject.metadata)[field])))
 ---
-# An Eviction does not name the node. So the pods of its namespace are the policy's parameters, and the one that it
-# names is judged.
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: evictguard-evictions
-  labels:
-    app.kubernetes.io/name: evictguard
-    app.kubernetes.io/instance: "evictguard"
-    app.kubernetes.io/version: "0.1.0"
-spec:
-  failurePolicy: Fail
-  paramKind: {apiVersion: v1, kind: Pod}
-  matchConstraints:
-    resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/eviction]}
-  matchConditions:
-    - name: guard
-      expression: >-
-        request.userInfo.username.startsWith('system:serviceaccount:') &&
-        request.userInfo.username.endsWith(':evictguard')
-    - name: victim
-      expression: params != null && params.metadata.name == request.name
-  variables:
-    - name: node
-      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
-  validations:
-    - message: a guard may touch only the pods of its own node
-      reason: Forbidden
-      expression: params.spec.?nodeName == optional.of(variables.node)
-    - message: a guard may not touch a critical pod
-      reason: Forbidden
-      expression: params.spec.?priority.orValue(0) < 2000000000
----
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
@@ -309,17 +275,3 @@ metadata:
 spec:
   policyName: evictguard-pods
   validationActions: [Deny]
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: evictguard-evictions
-  labels:
-    app.kubernetes.io/name: evictguard
-    app.kubernetes.io/instance: "evictguard"
-    app.kubernetes.io/version: "0.1.0"
-spec:
-  policyName: evictguard-evictions
-  validationActions: [Deny]
-  # Deny would also hit other users, who expect NotFound from an empty namespace.
-  paramRef: {selector: {}, parameterNotFoundAction: Allow}
