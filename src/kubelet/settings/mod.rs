@@ -76,6 +76,11 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// Whether kubelet takes the hugepage pool off `memory.available`.
+    pub fn counts_hugepages(&self, version: crate::model::KubeletVersion) -> bool {
+        self.hugepage_aware_eviction.unwrap_or(version >= crate::model::KubeletVersion(37))
+    }
+
     /// Fails on thresholds that kubelet would refuse to start with.
     pub fn merge(inputs: &Inputs) -> Result<Self> {
         let (merged, flags, default) = (Merged::of(inputs)?, &inputs.flags, Self::default());

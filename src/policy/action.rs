@@ -1,0 +1,357 @@
+//! One victim's way up the ladder, until its usage falls.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::choice::Candidate;
+use super::gauge::{Gauge, Mark};
+use super::turn::Turn;
+use crate::model::text::duration;
+use crate::model::{
+    Command, Happening, LineKind, Obstacle, Outcome, Pod, PodId, Resource, Rung, Signal, Stop, Verdict,
+};
+
+/// How long the API server has to answer before the guard goes on without it.
+const API_PATIENCE_MS: i64 = 4_000;
+const RETRY_MS: i64 = 2_000;
+/// What kubelet and the runtime add to a grace period.
+const TEARDOWN_MS: i64 = 3_000;
+/// A throttled pod still gains a little every two seconds. One that has gained nothing for longer has stopped.
+const STOPPED_MS: i64 = 3_500;
+
+/// Where the victim's removal through the API stands.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Removal {
+    /// None is wanted: the containers are stopped and restart where they are.
+    InPlace,
+    /// No answer yet, or none of use.
+    Open,
+    Refused,
+    Accepted {
+        at_ms: i64,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Action {
+    pub signal: Signal,
+    pub kind: LineKind,
+    pub pod: Arc<Pod>,
+    pub growing: bool,
+    pub started_ms: i64,
+    pub predicted: i64,
+    pub removal: Removal,
+    /// The pods that are braked meanwhile. The victim is one only if it is growing.
+    pub held: BTreeSet<PodId>,
+    /// Those that could not be, as on cgroup v1.
+    unholdable: BTreeSet<PodId>,
+    pub stopped: Option<(Stop, i64)>,
+    /// Whether the brakes have counted the victim.
+    pub counted: bool,
+    grace_s: i64,
+    /// The headroom at which waiting is no longer safe.
+    slip_headroom: i64,
+    /// When to ask the API server next. `None` while a request is out.
+    ask_ms: Option<i64>,
+    overriding: bool,
+    usage: i64,
+    peak: i64,
+    grew_ms: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    Relieved {
+        measured: i64,
+    },
+    Unrelieved {
+        measured: i64,
+    },
+    /// The reason ended before the victim was touched.
+    Needless,
+}
+
+impl Action {
+    pub fn new(turn: &Turn, gauge: &Gauge, mark: &Mark, victim: &Candidate) -> Self {
+        let pod = victim.pod.clone();
+        let mut action = Self {
+            signal: gauge.signal,
+            kind: mark.kind,
+            growing: victim.is_growing(),
+            started_ms: turn.now_ms,
+            predicted: victim.frees(),
+            removal: Removal::Open,
+            held: BTreeSet::new(),
+            unholdable: BTreeSet::new(),
+            stopped: None,
+            counted: false,
+            grace_s: pod.grace_s.clamp(1, turn.max_grace_s()),
+            slip_headroom: 0,
+            ask_ms: Some(turn.now_ms),
+            overriding: false,
+            usage: victim.frees(),
+            peak: victim.frees(),
+            grew_ms: turn.now_ms,
+            pod,
+        };
+        action.aim_at(gauge, mark);
+        let can_hurry = mark.kind != LineKind::Soft && turn.counts_on(Rung::Signal);
+        if action.pod.deleted_by_unix_ms.is_some() {
+            action.removal = Removal::Accepted { at_ms: turn.now_ms };
+        } else if can_hurry && action.pod.is_daemon() && action.kill_frees(turn) {
+            // Evicted, it would be back at once. Restarted in place, kubelet's back-off paces it.
+            action.removal = Removal::InPlace;
+        } else if !can_hurry && mark.kind != LineKind::Soft {
+            // A termination cannot be hurried later, so it has to fit before the line.
+            let left_s = gauge.reached_in_ms(gauge.headroom(mark)).map_or(i64::MAX, |ms| ms / 1_000 - 1);
+            action.grace_s = action.grace_s.min(left_s).max(1);
+        }
+        action
+    }
+
+    /// Ties the action to a line: its first, or a hard one that has come due while a soft one was being handled.
+    pub fn aim_at(&mut self, gauge: &Gauge, mark: &Mark) {
+        let headroom = gauge.headroom(mark);
+        let least_slack = (2 * gauge.step()).min(mark.level / 4);
+        (self.signal, self.kind) = (gauge.signal, mark.kind);
+        self.slip_headroom = (headroom / 4).min(headroom - least_slack);
+    }
+
+    pub fn resource(&self) -> Resource {
+        self.signal.resource()
+    }
+
+    pub fn is_accepted(&self) -> bool {
+        matches!(self.removal, Removal::Accepted { .. })
+    }
+
+    /// Whether it has gone too far for another victim to take its place.
+    pub fn is_forced(&self) -> bool {
+        self.overriding || (self.resource().is_on_disk() && !self.held.is_empty())
+    }
+
+    /// What the victim has yet to give back, for as long as that can be believed.
+    pub fn relief_on_its_way(&self, now_ms: i64) -> i64 {
+        let since_ms = if let Removal::Accepted { at_ms } = self.removal { at_ms } else { self.started_ms };
+        if now_ms <= since_ms + self.grace_s * 1_000 + TEARDOWN_MS { self.usage } else { 0 }
+    }
+
+    /// Says whether the hold is new.
+    pub fn hold(&mut self, pod: &PodId) -> bool {
+        !self.unholdable.contains(pod) && self.held.insert(pod.clone())
+    }
+
+    pub fn lose_hold(&mut self, pod: &PodId) {
+        self.unholdable.extend(self.held.take(pod));
+    }
+
+    pub fn hear(&mut self, outcome: &Outcome, now_ms: i64) {
+        if !matches!(outcome.rung, Rung::Evict | Rung::Override) || self.is_accepted() {
+            return;
+        }
+        self.ask_ms = Some(now_ms + RETRY_MS);
+        match outcome.verdict {
+            Verdict::Done | Verdict::Gone => self.removal = Removal::Accepted { at_ms: now_ms },
+            Verdict::Refused => self.removal = Removal::Refused,
+            // A budget that has refused once is not forgotten because the server then fell silent.
+            Verdict::Forbidden | Verdict::Unanswered | Verdict::Failed => {}
+        }
+    }
+
+    pub fn advance(&mut self, turn: &mut Turn, gauge: &Gauge) -> Option<Ending> {
+        self.measure(gauge);
+        let measured = self.peak - self.usage;
+        if self.usage <= self.predicted / 2 {
+            let touched = self.is_accepted() || self.stopped.is_some() || self.ask_ms.is_none();
+            return Some(if touched { Ending::Relieved { measured } } else { Ending::Needless });
+        }
+        if self.is_overdue(turn.now_ms) {
+            return Some(Ending::Unrelieved { measured });
+        }
+        let headroom = gauge.mark(self.kind).map(|mark| gauge.headroom(mark));
+        let far = headroom.is_none_or(|headroom| headroom > 2 * gauge.max_margin(turn.config).max(gauge.step()));
+        let untouched = !self.is_accepted() && self.stopped.is_none();
+        let cleared = if self.kind == LineKind::Soft {
+            headroom > Some(0)
+        } else {
+            self.has_stopped(turn.now_ms) && headroom > Some(0)
+        };
+        if untouched && self.ask_ms.is_some() && (far || cleared) {
+            return Some(Ending::Needless);
+        }
+        if far {
+            self.held.clear();
+        } else if self.kind != LineKind::Soft && gauge.is_fresh(turn.now_ms) && !cleared || self.stopped.is_some() {
+            self.escalate(turn, headroom.is_some_and(|headroom| headroom < self.slip_headroom));
+        }
+        self.ask(turn);
+        None
+    }
+
+    fn measure(&mut self, gauge: &Gauge) {
+        let Some(checkpoint) = gauge.ledger.latest().filter(|it| it.at_ms > self.started_ms) else { return };
+        match checkpoint.pods.get(&self.pod.id) {
+            None => self.usage = 0,
+            Some(None) => {}
+            // It was picked for its cache if that is most of what it had.
+            Some(Some(it)) => {
+                self.usage = if it.real > self.predicted / 2 || self.stopped.is_some() {
+                    it.real
+                } else {
+                    it.counted.max(it.real)
+                }
+            }
+        }
+        if self.usage > self.peak {
+            (self.peak, self.grew_ms) = (self.usage, checkpoint.at_ms);
+        }
+    }
+
+    /// Whether a victim that was growing has stopped of its own accord. Behind a wall that cannot be seen.
+    fn has_stopped(&self, now_ms: i64) -> bool {
+        let walled = self.held.contains(&self.pod.id) && self.resource() != Resource::Memory;
+        self.growing && !walled && !self.is_accepted() && now_ms - self.grew_ms > STOPPED_MS
+    }
+
+    fn is_overdue(&self, now_ms: i64) -> bool {
+        // Kubelet deletes files one by one, and only after the containers have ended.
+        let release_ms = if self.resource().is_on_disk() { 120_000 } else { 20_000 };
+        match (self.removal, self.stopped) {
+            (Removal::Accepted { at_ms }, _) => now_ms > at_ms + self.grace_s * 1_000 + release_ms,
+            (_, Some((Stop::Kill, at_ms))) => now_ms > at_ms + release_ms,
+            _ => false,
+        }
+    }
+
+    /// Files and tmpfs outlive the containers.
+    fn kill_frees(&self, turn: &Turn) -> bool {
+        match self.resource() {
+            Resource::Memory => turn.world.memory(&self.pod.id).is_some_and(|it| it.shared < it.resident / 2),
+            Resource::Pids => true,
+            Resource::Disk | Resource::Inodes => false,
+        }
+    }
+
+    fn escalate(&mut self, turn: &mut Turn, slipped: bool) {
+        let age_ms = turn.now_ms - self.started_ms;
+        let grace_ms = self.grace_s * 1_000;
+        // A frozen pod cannot shut down, so a writer is frozen only when time has run out.
+        if slipped
+            && self.growing
+            && self.resource().is_on_disk()
+            && turn.may(Rung::Hold)
+            && self.hold(&self.pod.id.clone())
+        {
+            self.announce(turn, "froze it, because it is still writing and the line is near");
+        }
+        let frozen = self.resource().is_on_disk() && self.held.contains(&self.pod.id);
+        let why = |waited: &str| {
+            if slipped { "the line is near".to_owned() } else { format!("{waited} {}", duration(age_ms)) }
+        };
+        match self.removal {
+            Removal::Accepted { at_ms } => {
+                let overdue = turn.now_ms > at_ms + grace_ms + TEARDOWN_MS && !self.resource().is_on_disk();
+                if slipped || frozen || overdue {
+                    self.stop(turn, Stop::Kill, &why("it has been stopping for"));
+                }
+            }
+            Removal::InPlace if slipped || age_ms > grace_ms => {
+                self.stop(turn, Stop::Kill, &why("it has been stopping for"))
+            }
+            Removal::InPlace => self.stop(turn, Stop::Term, "a DaemonSet's pod restarts in place"),
+            // Going round the API goes round budgets, which is for the pod that causes the shortage alone.
+            _ if !self.growing => {}
+            Removal::Refused => {
+                let held_too_long = self.held.contains(&self.pod.id) && age_ms > turn.max_grace_s() * 1_000;
+                if !self.overriding && (slipped || held_too_long) && turn.may(Rung::Override) {
+                    (self.overriding, self.ask_ms) = (true, Some(turn.now_ms));
+                    self.announce(
+                        turn,
+                        "overriding its disruption budget: it is the one growing, and no other pod would do",
+                    );
+                }
+                if slipped && self.overriding && self.kill_frees(turn) {
+                    self.stop(turn, Stop::Kill, "the line is near");
+                }
+            }
+            Removal::Open if !slipped && age_ms < API_PATIENCE_MS => {}
+            Removal::Open if !self.kill_frees(turn) && self.held.contains(&self.pod.id) => {
+                if age_ms >= API_PATIENCE_MS {
+                    turn.mention(
+                        Happening::Blocked(Obstacle::KillFreesNothing),
+                        self.resource(),
+                        Some(&self.pod),
+                        || {
+                            format!(
+                                "Holding {} until the API server evicts it: its files would outlive a kill.",
+                                self.pod.api
+                            )
+                        },
+                    );
+                }
+            }
+            // Unheld and not yet near the line, it may still stop by itself.
+            Removal::Open if !slipped && !self.held.contains(&self.pod.id) => {}
+            Removal::Open => {
+                // A Job that exits 0 on SIGTERM would count as complete.
+                let last_ms = if self.pod.restarts { API_PATIENCE_MS + grace_ms } else { grace_ms };
+                if slipped || age_ms >= last_ms {
+                    self.stop(turn, Stop::Kill, &why("the API server has not evicted it in"));
+                } else if self.pod.restarts {
+                    self.stop(turn, Stop::Term, &why("the API server has not evicted it in"));
+                }
+            }
+        }
+    }
+
+    fn stop(&mut self, turn: &mut Turn, stop: Stop, why: &str) {
+        // A kill is repeated while it has not worked: a container may have restarted, or been unknown at first.
+        let sent = self.stopped.is_some_and(|(sent, _)| sent >= stop);
+        let repeat = sent
+            && stop == Stop::Kill
+            && turn.now_ms - self.grew_ms < 100
+            && self.stopped.is_some_and(|(_, ms)| self.grew_ms > ms + 300);
+        if !turn.may(Rung::Signal) || (sent && !repeat) {
+            return;
+        }
+        turn.commands.push(Command::Signal { pod: self.pod.id.clone(), resource: self.resource(), stop });
+        if !sent {
+            self.stopped = Some((stop, turn.now_ms));
+            self.announce(turn, &format!("sent {stop} to its containers, because {why}"));
+        }
+    }
+
+    fn announce(&self, turn: &mut Turn, what: &str) {
+        let message =
+            format!("{} holds {} of {}; {what}.", self.pod.api, self.resource().show(self.usage), self.resource());
+        turn.report(Happening::Escalated, self.resource(), Some(&self.pod), message);
+    }
+
+    fn ask(&mut self, turn: &mut Turn) {
+        let wanted = matches!(self.removal, Removal::Open | Removal::Refused) && turn.may(Rung::Evict);
+        if !wanted || self.ask_ms.is_none_or(|ask_ms| ask_ms > turn.now_ms) {
+            return;
+        }
+        let (pod, resource, grace_s) = (self.pod.id.clone(), self.resource(), self.grace_s);
+        self.ask_ms = None;
+        turn.commands.push(if self.overriding {
+            let reason = format!("It was growing and the node was about to run out of {resource}.");
+            Command::Override { pod, resource, grace_s, reason }
+        } else {
+            Command::Evict { pod, resource, grace_s }
+        });
+    }
+
+    pub fn stage(&self) -> &'static str {
+        match (self.removal, self.stopped) {
+            (_, Some((Stop::Kill, _))) => "killed, waiting for relief",
+            (_, Some((Stop::Term, _))) => "sent SIGTERM",
+            (Removal::Accepted { .. }, _) => "terminating",
+            (Removal::Refused, _) if self.overriding => "overriding its budget",
+            (Removal::Refused, _) => "refused by its budget",
+            (Removal::Open | Removal::InPlace, _) => "waiting for the API server",
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! What to do about a line that is due.
+
+use super::action::{Action, Removal};
+use super::cause::Cause;
+use super::choice::{Candidate, Choice, choose};
+use super::explain::{evidence, foreign_cause, merits, situation};
+use super::gauge::{Gauge, Mark};
+use super::response::{Rebuff, Response};
+use super::trend::scale;
+use super::turn::Turn;
+use crate::model::{Happening, LineKind, Obstacle, Pod, Resource, Rung, Signal};
+
+/// With no fall to go by, a signal is watched for this long first, in case one shows.
+const STANDING_MS: i64 = 3_000;
+
+/// A line, with what is known beside it.
+pub struct Case<'a> {
+    pub gauge: &'a Gauge,
+    pub mark: &'a Mark,
+    /// Real memory is far from its floor, whatever kubelet's figure says.
+    pub memory_is_ample: bool,
+    pub thrashing: bool,
+}
+
+impl Case<'_> {
+    fn resource(&self) -> Resource {
+        self.gauge.signal.resource()
+    }
+
+    fn headroom(&self) -> i64 {
+        self.gauge.headroom(self.mark)
+    }
+
+    /// Whether the pods' own figures bear out that the line will be crossed.
+    fn is_borne_out(&self, turn: &Turn, choice: &Choice) -> bool {
+        let (blame, headroom) = (&choice.blame, self.headroom());
+        let on_floor = self.mark.kind == LineKind::Floor;
+        let deep = on_floor && self.gauge.reading.available < self.mark.level / 2;
+        let strained = deep || (self.thrashing && self.resource() == Resource::Memory);
+        if blame.cause == Cause::Standing {
+            let harmful = if on_floor { strained } else { turn.world.protected_is_next(self.gauge.signal) };
+            // On disk, kubelet's image cleanup may be about to free the space.
+            return headroom < 0
+                && harmful
+                && !self.resource().is_on_disk()
+                && self.gauge.trend.watched_ms() >= STANDING_MS;
+        }
+        // `MemAvailable` is an estimate, and a node can live just under the floor.
+        let drifting =
+            self.gauge.signal == Signal::RealMemory && !strained && scale(blame.present_rate, 120, 1) < self.mark.level;
+        let lead_ms = turn.config.timing.lead.as_millis() as i64;
+        !drifting && (headroom < 0 || scale(blame.present_rate, 2 * lead_ms, 1_000) >= headroom)
+    }
+
+    fn decline(&self, turn: &mut Turn, choice: &Choice, obstacle: Obstacle, pod: Option<&Pod>, why: &str) {
+        let message = || format!("Not acting, although {}: {why}.", situation(self.gauge, self.mark));
+        if turn.mention(Happening::Blocked(obstacle), self.resource(), pod, message) {
+            turn.back_up(evidence(turn.world, self.gauge, choice));
+        }
+    }
+}
+
+impl Response {
+    /// `replacing` is an action that cannot go on with its victim. Its hold has slowed the growth, so the forecast
+    /// is not made again.
+    pub(super) fn decide(&mut self, turn: &mut Turn, case: &Case, replacing: Option<Action>) {
+        let (gauge, resource) = (case.gauge, case.resource());
+        let choice = choose(turn.world, gauge, Some(case.mark), gauge.ledger.growth(gauge.step()).as_ref());
+        let cause = &choice.blame.cause;
+        if let Some((obstacle, why)) = foreign_cause(&choice.blame, resource) {
+            let pod = if let Cause::Protected(pod) = cause { Some(&**pod) } else { None };
+            if let Some(pod) = pod.filter(|_| resource == Resource::Memory) {
+                self.wards.blame(&pod.id, turn.now_ms);
+            }
+            // While an action runs, its victim's teardown moves memory and files about.
+            if !self.actions.iter().any(|action| action.resource() == resource) {
+                case.decline(turn, &choice, obstacle, pod, &why);
+            }
+            return;
+        }
+        if *cause == Cause::SelfLimiting || self.trim(turn, case, &choice) {
+            return;
+        }
+        if replacing.is_none() && !case.is_borne_out(turn, &choice) {
+            if *cause == Cause::Standing && case.headroom() < 0 && gauge.trend.watched_ms() >= STANDING_MS {
+                case.decline(turn, &choice, Obstacle::NoCandidate, None, "no pod has been seen to cause it");
+            }
+            return;
+        }
+        if *cause == Cause::Cache && !turn.world.protected_is_next(gauge.signal) {
+            let why = "the growth is page cache, which only kubelet counts, and no protected pod is next in its queue";
+            return case.decline(turn, &choice, Obstacle::CacheOnly, None, why);
+        }
+        if !self.join_running(turn, case, &choice) {
+            match self.pick(turn, case, &choice) {
+                Ok(victim) => self.begin(turn, case, &choice, victim, replacing),
+                Err((obstacle, pod, why)) => case.decline(turn, &choice, obstacle, pod, &why),
+            }
+        }
+    }
+
+    /// Whether trimming deals with it for now.
+    fn trim(&mut self, turn: &mut Turn, case: &Case, choice: &Choice) -> bool {
+        let cache_counts = matches!(case.gauge.signal, Signal::Memory | Signal::AllocatableMemory);
+        // A trim takes up to a second, which a burst does not leave.
+        let in_time = choice.blame.cause != Cause::Pods
+            || choice.blame.rate < case.headroom()
+            || case.mark.kind == LineKind::Soft;
+        cache_counts
+            && case.memory_is_ample
+            && in_time
+            && turn.counts_on(Rung::Trim)
+            && (self.trims.is_busy(turn) || self.trims.start(turn, case.gauge, case.headroom()))
+    }
+
+    /// Puts the case to the actions that are running, and says whether they are enough.
+    fn join_running(&mut self, turn: &Turn, case: &Case, choice: &Choice) -> bool {
+        let (mut relief, mut running) = (0, false);
+        let same_device = |action: &Action| {
+            turn.world.layout() == crate::model::DiskLayout::Single
+                || action.signal.filesystem() == case.gauge.signal.filesystem()
+        };
+        for action in self.actions.iter_mut().filter(|it| it.resource() == case.resource() && same_device(it)) {
+            if action.kind == LineKind::Soft && case.mark.kind != LineKind::Soft {
+                action.aim_at(case.gauge, case.mark);
+            }
+            hold_growers(turn, action, choice);
+            (relief, running) = (relief + action.relief_on_its_way(turn.now_ms), true);
+        }
+        let another_grower = choice.order.iter().any(|it| it.is_growing() && !self.is_victim(&it.pod.id));
+        running && (!another_grower || (relief > 0 && case.headroom() + relief >= 0))
+    }
+
+    fn pick<'a>(
+        &self,
+        turn: &Turn,
+        case: &Case,
+        choice: &'a Choice,
+    ) -> Result<&'a Candidate, (Obstacle, Option<&'a Pod>, String)> {
+        let local = case.mark.kind != LineKind::Soft && turn.counts_on(Rung::Signal);
+        let left_ms = case.gauge.reached_in_ms(case.headroom()).unwrap_or(i64::MAX).min(30_000);
+        let (mut last_resort, mut hindrance) = (None, None);
+        let only_growers = self.actions.iter().any(|action| action.resource() == case.resource());
+        let order = choice.order.iter().filter(|it| !self.is_victim(&it.pod.id) && (it.is_growing() || !only_growers));
+        for candidate in order.clone() {
+            let ends_in_ms = candidate.pod.deleted_by_unix_ms.map(|deadline_ms| deadline_ms - turn.unix_ms);
+            if ends_in_ms.is_some_and(|ms| (0..left_ms).contains(&ms)) {
+                return Err((
+                    Obstacle::Terminating,
+                    Some(&candidate.pod),
+                    format!("{} ends in time", candidate.pod.api),
+                ));
+            }
+        }
+        for candidate in order {
+            let pod = &*candidate.pod;
+            let (obstacle, why) = match self.rebuff(&pod.id, turn.now_ms) {
+                _ if pod.deleted_by_unix_ms.is_some() && !local => {
+                    (Obstacle::Terminating, "is already terminating, and that cannot be hurried")
+                }
+                Some(Rebuff::Budget) => (Obstacle::Budget, "is covered by a disruption budget that allows no eviction"),
+                Some(Rebuff::Api) => {
+                    (Obstacle::Api, "could not be evicted, because the API server did not carry it out")
+                }
+                Some(Rebuff::NoRelief) => (Obstacle::NoCandidate, "freed nothing when it was last stopped"),
+                None if !local && !turn.counts_on(Rung::Evict) => {
+                    (Obstacle::Api, "cannot be evicted, because that rung is unavailable")
+                }
+                None => return Ok(candidate),
+            };
+            let can_force =
+                local && candidate.is_growing() && (obstacle != Obstacle::Budget || turn.counts_on(Rung::Override));
+            last_resort = last_resort.or(can_force.then_some(candidate));
+            hindrance = hindrance.or(Some((obstacle, Some(pod), format!("{} {why}", pod.api))));
+        }
+        last_resort.ok_or_else(|| {
+            let need = case.resource().show(choice.need);
+            let why = format!("no unprotected pod over its request is growing or would free the {need} that is needed");
+            hindrance.unwrap_or((Obstacle::NoCandidate, None, why))
+        })
+    }
+
+    fn begin(&mut self, turn: &mut Turn, case: &Case, choice: &Choice, victim: &Candidate, replacing: Option<Action>) {
+        let (pod, resource) = (&*victim.pod, case.resource());
+        if turn.world.paused {
+            return case.decline(
+                turn,
+                choice,
+                Obstacle::Paused,
+                Some(pod),
+                &format!("the guard is paused, or it would stop {}", pod.api),
+            );
+        }
+        if let Some(brake) =
+            self.brakes.forbid(resource, pod, victim.is_growing(), turn.config.max_victims, turn.now_ms)
+        {
+            let why = match brake {
+                Obstacle::Breaker => "the last three actions brought no relief".into(),
+                _ => format!("{} workloads have lost a pod in ten minutes", turn.config.max_victims),
+            };
+            return case.decline(
+                turn,
+                choice,
+                brake,
+                Some(pod),
+                &format!("{why}, or the guard would stop {}", pod.api),
+            );
+        }
+        if let Some(same) = replacing.as_ref().filter(|action| action.pod.id == pod.id) {
+            return self.actions.push(same.clone());
+        }
+        let mut action = Action::new(turn, case.gauge, case.mark, victim);
+        let verb = match (action.removal, turn.is_dry()) {
+            (Removal::Open, false) => "Evicting",
+            (Removal::Open, true) => "Would evict",
+            (_, false) => "Stopping",
+            (_, true) => "Would stop",
+        };
+        let message =
+            || format!("{verb} {}: {}; {}.", pod.api, situation(case.gauge, case.mark), merits(victim, resource));
+        // A pod that was turned down a moment ago is tried again without another announcement.
+        let news = match (turn.is_dry(), self.was_rebuffed(&pod.id)) {
+            (true, _) => turn.mention(Happening::WouldAct, resource, Some(pod), message),
+            (false, true) => false,
+            (false, false) => {
+                turn.report(Happening::Decided, resource, Some(pod), message());
+                true
+            }
+        };
+        if news {
+            turn.back_up(evidence(turn.world, case.gauge, choice));
+        }
+        if !turn.is_dry() {
+            action.held = replacing.map(|action| action.held).unwrap_or_default();
+            hold_growers(turn, &mut action, choice);
+            if action.removal == Removal::Open {
+                self.steer_until_ms = Some(turn.now_ms + turn.config.timing.steer_for.as_millis() as i64);
+            }
+            self.actions.push(action);
+        }
+    }
+}
+
+fn hold_growers(turn: &Turn, action: &mut Action, choice: &Choice) {
+    // Cache gets past a hold, and a writer is frozen only as a prelude to its kill.
+    let helps = choice.blame.cause == Cause::Pods && !action.resource().is_on_disk();
+    if helps && action.kind != LineKind::Soft && turn.may(Rung::Hold) {
+        for grower in choice.order.iter().filter(|it| it.is_growing()) {
+            action.hold(&grower.pod.id);
+        }
+    }
+}

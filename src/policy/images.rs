@@ -1,0 +1,63 @@
+//! Which images kubelet will delete before it evicts a pod, as far as the Node's status shows.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::model::api;
+
+#[derive(Default)]
+pub struct Images(BTreeMap<Vec<String>, Seen>);
+
+struct Seen {
+    first_ms: i64,
+    bytes: i64,
+}
+
+impl Images {
+    /// Every name by which a pod refers to an image. Statuses have the full names that the Node lists.
+    pub fn used_by(pod: &api::Pod) -> Vec<String> {
+        let reported = pod.status.all_containers().flat_map(|status| [&status.image, &status.image_id]);
+        let names: BTreeSet<_> = pod.spec.all_containers().map(|container| &container.image).chain(reported).collect();
+        names
+            .into_iter()
+            .filter(|name| !name.is_empty())
+            .map(|name| name.rsplit("://").next().unwrap_or(name).to_owned())
+            .collect()
+    }
+
+    pub fn observe(&mut self, images: &[api::Image], now_ms: i64) {
+        let seen = images.iter().filter_map(|image| {
+            let names = image.names.clone().filter(|names| !names.is_empty())?;
+            let first_ms = self.0.get(&names).map_or(now_ms, |seen| seen.first_ms);
+            Some((names, Seen { first_ms, bytes: image.size_bytes }))
+        });
+        self.0 = seen.collect();
+    }
+
+    /// The sizes of the images that no pod uses and that were here by `old_enough_ms`. The guard sees an image no
+    /// sooner than kubelet does, so this errs towards too few.
+    pub fn spare(&self, used: &BTreeSet<&str>, old_enough_ms: i64) -> BTreeMap<String, i64> {
+        // A spec may leave out the registry and the tag.
+        let is_used = |name: &String| {
+            let short = name.match_indices('/').map(|(slash, _)| &name[slash + 1..]).chain([name.as_str()]);
+            short.flat_map(|name| [name, name.trim_end_matches(":latest")]).any(|name| used.contains(name))
+        };
+        let spare = self.0.iter().filter(|(names, seen)| seen.first_ms <= old_enough_ms && !names.iter().any(is_used));
+        spare.map(|(names, seen)| (names[0].clone(), seen.bytes)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_old_images_that_no_pod_names_are_spare() {
+        let image = |name: &str| api::Image { names: Some(vec![name.into()]), size_bytes: 7 };
+        let mut listed = vec![image("r.example/library/nginx:latest"), image("r.example/old:1")];
+        let mut images = Images::default();
+        images.observe(&listed, 0);
+        listed.push(image("r.example/young:1"));
+        images.observe(&listed, 100);
+        assert_eq!(images.spare(&["nginx"].into(), 50), [("r.example/old:1".into(), 7)].into());
+    }
+}

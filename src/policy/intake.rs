@@ -1,0 +1,64 @@
+//! From a pod in the API to what the policy needs of it.
+
+use std::sync::Arc;
+
+use crate::config::Protect;
+use crate::kubelet::requests;
+use crate::model::{KubeletVersion, Owner, Pod, PodRef, Protection, api};
+use crate::protection;
+
+const DEFAULT_GRACE_S: i64 = 30;
+
+/// `None` for a pod that has finished, which kubelet no longer ranks.
+pub fn admit(pod: &api::Pod, protect: &Protect, version: KubeletVersion) -> Option<Pod> {
+    let api::Pod { metadata, spec, status } = pod;
+    if status.is_finished() {
+        return None;
+    }
+    // Only a node can create a mirror pod, whereas anyone can write the `config.hash` annotation.
+    let static_id = metadata.annotations.get("kubernetes.io/config.mirror");
+    let owner = metadata.controller().map(|owner| Owner {
+        api_version: owner.api_version.clone(),
+        kind: owner.kind.clone(),
+        name: owner.name.clone(),
+        uid: owner.uid.clone(),
+    });
+    let limited = |container: &api::Container| container.resources.limits.contains_key("memory");
+    let container_ids = status.all_containers().filter_map(|status| status.container_id.split_once("://"));
+    Some(Pod {
+        id: static_id.unwrap_or(&metadata.uid).as_str().into(),
+        api: PodRef {
+            namespace: metadata.namespace.clone(),
+            name: metadata.name.clone(),
+            uid: metadata.uid.clone(),
+            owner,
+        },
+        priority: spec.priority.unwrap_or(0),
+        priority_class: spec.priority_class_name.clone(),
+        labels: metadata.labels.clone().into_iter().collect(),
+        kubelet_requests: requests::for_eviction(pod, version),
+        requests: requests::promised(pod),
+        protection: protection::of(pod, protect),
+        kubelet_exempt: protection::kubelet_exempt(pod),
+        grace_s: spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_S),
+        deleted_by_unix_ms: metadata.deletion_timestamp.map(|deadline| deadline.as_millisecond()),
+        restarts: matches!(spec.restart_policy.as_str(), "Always" | ""),
+        partly_limited: spec.all_containers().any(limited) && !spec.all_containers().all(limited),
+        container_ids: container_ids.map(|(_, id)| id.to_owned()).collect(),
+    })
+}
+
+/// Adds the protection that the operator's settings give now. Taking any away waits for the pod's full spec.
+pub fn reprotect(pod: &Arc<Pod>, protect: &Protect) -> Arc<Pod> {
+    if pod.protection.is_some() || *protect == Protect::default() {
+        return pod.clone();
+    }
+    let mut outline = api::Pod::default();
+    outline.metadata.namespace.clone_from(&pod.api.namespace);
+    outline.metadata.labels = pod.labels.iter().cloned().collect();
+    outline.spec.priority_class_name.clone_from(&pod.priority_class);
+    match protection::of(&outline, protect) {
+        protection @ Some(Protection::Configured(_)) => Arc::new(Pod { protection, ..Pod::clone(pod) }),
+        _ => pod.clone(),
+    }
+}
