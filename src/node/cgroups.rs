@@ -1,0 +1,140 @@
+//! Where pods and containers are in the cgroup tree, on either version and under either driver.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::Root;
+use super::pseudo::Reader;
+use crate::model::PodId;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cgroups {
+    pub unified: bool,
+    /// The mounts of the two controllers, which are one on cgroup v2.
+    pub memory: PathBuf,
+    pub pids: PathBuf,
+    /// The pods' parent, relative to a mount like every `PathBuf` that is returned here.
+    pub parent: Option<PathBuf>,
+}
+
+impl Cgroups {
+    /// The runtime can overrule kubelet's choice of driver, so the tree is asked and not the settings.
+    pub fn find(root: &Root, cgroup_root: &str) -> Self {
+        let mount = root.join("/sys/fs/cgroup");
+        let unified = mount.join("cgroup.controllers").exists();
+        let controller = |name| if unified { mount.clone() } else { mount.join(name) };
+        let (memory, pids) = (controller("memory"), controller("pids"));
+        let candidates = [cgroup_root, "/", "/kubelet"].into_iter().flat_map(parent_names);
+        // A change of driver leaves the old tree behind, empty.
+        let tasks = |parent: &PathBuf| Reader::default().number_at(&pids.join(parent).join("pids.current"));
+        let parent =
+            candidates.filter(|parent| memory.join(parent).is_dir()).rev().max_by_key(|it| tasks(it) > Some(0));
+        Self { unified, memory, pids, parent }
+    }
+
+    pub fn pods(&self) -> BTreeMap<PodId, PathBuf> {
+        let mut pods = BTreeMap::new();
+        let Some(parent) = &self.parent else { return pods };
+        for name in subdirectories(&self.memory.join(parent)) {
+            let child = parent.join(&name);
+            if let Some(pod) = pod_id(&name) {
+                pods.insert(pod, child);
+            } else {
+                let class = subdirectories(&self.memory.join(&child));
+                pods.extend(class.filter_map(|name| Some((pod_id(&name)?, child.join(name)))));
+            }
+        }
+        pods
+    }
+}
+
+/// The pods' parent under the cgroupfs driver and under systemd's.
+fn parent_names(cgroup_root: &str) -> [PathBuf; 2] {
+    let parts = || cgroup_root.split('/').filter(|part| !part.is_empty()).chain(["kubepods"]);
+    let (mut slices, mut name) = (PathBuf::new(), String::new());
+    for part in parts() {
+        name += &part.trim_end_matches(".slice").replace('-', "_");
+        slices.push(format!("{name}.slice"));
+        name.push('-');
+    }
+    [parts().collect(), slices]
+}
+
+fn pod_id(name: &str) -> Option<PodId> {
+    match name.strip_suffix(".slice") {
+        Some(slice) => slice.rsplit('-').next()?.strip_prefix("pod").map(|id| id.replace('_', "-").into()),
+        None => name.strip_prefix("pod").map(Into::into),
+    }
+}
+
+fn subdirectories(directory: &Path) -> impl Iterator<Item = String> + use<> {
+    let entries = fs::read_dir(directory).into_iter().flatten().map_while(Result::ok);
+    let entries = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    entries.filter_map(|entry| entry.file_name().into_string().ok())
+}
+
+/// A pod's containers, the sandbox among them, as their ids and directories. CRI-O's monitors are none.
+pub fn containers(pod: &Path) -> impl Iterator<Item = (String, PathBuf)> {
+    subdirectories(pod).filter(|name| !name.contains("conmon")).filter_map(move |name| {
+        let id = name.trim_end_matches(".scope").rsplit(['-', ':']).next()?.to_owned();
+        Some((id, pod.join(name)))
+    })
+}
+
+/// The processes in a cgroup and below it, sorted. Those in another PID namespace read as 0 and are left out.
+pub fn processes(cgroup: &Path) -> Vec<i32> {
+    let (mut processes, mut pending) = (Vec::new(), vec![cgroup.to_owned()]);
+    while let Some(cgroup) = pending.pop() {
+        let listed = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+        processes.extend(listed.lines().filter_map(|pid| pid.parse::<i32>().ok()).filter(|&pid| pid > 0));
+        pending.extend(subdirectories(&cgroup).map(|name| cgroup.join(name)));
+    }
+    processes.sort_unstable();
+    processes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pods_in(directories: &[&str], cgroup_root: &str) -> Vec<String> {
+        let node = tempfile::tempdir().unwrap();
+        let mount = node.path().join("sys/fs/cgroup");
+        directories.iter().for_each(|directory| fs::create_dir_all(mount.join(directory)).unwrap());
+        if !mount.join("memory").exists() {
+            fs::write(mount.join("cgroup.controllers"), "memory pids").unwrap();
+        }
+        Cgroups::find(&Root::new(node.path()), cgroup_root).pods().keys().map(|id| id.to_string()).collect()
+    }
+
+    #[test]
+    fn pods_are_found_in_every_layout() {
+        let systemd = [
+            "kubepods.slice/kubepods-poda_1.slice",
+            "kubepods.slice/kubepods-burstable.slice/kubepods-burstable-podb_2.slice",
+        ];
+        assert_eq!(pods_in(&systemd, "/"), ["a-1", "b-2"]);
+        assert_eq!(pods_in(&["kubepods/poda-1", "kubepods/besteffort/pod0123abcd"], ""), ["0123abcd", "a-1"]);
+        assert_eq!(pods_in(&["memory/kubepods/burstable/poda-1"], "/"), ["a-1"]);
+        assert_eq!(pods_in(&["kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-poda_1.slice"], ""), ["a-1"]);
+        assert_eq!(pods_in(&["my_k8s.slice/my_k8s-kubepods.slice/my_k8s-kubepods-poda_1.slice"], "/my-k8s"), ["a-1"]);
+        assert_eq!(pods_in(&["custom/root/kubepods/poda-1", "kubepods/podstale"], "/custom/root"), ["a-1"]);
+    }
+
+    #[test]
+    fn a_nested_clusters_pods_are_not_the_nodes() {
+        assert!(pods_in(&["system.slice/docker-1.scope/kubepods/poda-1"], "/").is_empty());
+    }
+
+    #[test]
+    fn containers_are_named_by_id_under_both_runtimes() {
+        let pod = tempfile::tempdir().unwrap();
+        for name in ["cri-containerd-aa.scope", "crio-bb.scope", "crio-conmon-bb.scope", "cc", "crio-dd"] {
+            fs::create_dir(pod.path().join(name)).unwrap();
+        }
+        let mut ids: Vec<_> = containers(pod.path()).map(|(id, _)| id).collect();
+        ids.sort();
+        assert_eq!(ids, ["aa", "bb", "cc", "dd"]);
+    }
+}
