@@ -119,7 +119,7 @@ impl Board {
 
 /// The servers' side.
 impl Board {
-    pub(super) fn health(&self) -> Result<(), String> {
+    pub fn health(&self) -> Result<(), String> {
         match self.loop_age_ms() {
             ..=STALLED_AFTER_MS => Ok(()),
             age_ms => Err(format!("the guard's loop has not turned for {}", text::duration(age_ms))),

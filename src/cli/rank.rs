@@ -1,0 +1,34 @@
+//! `evictguard rank`.
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+use super::Exit;
+use super::output::OutputArgs;
+use super::run::GuardArgs;
+use crate::daemon::once;
+use crate::model::Resource;
+use crate::model::text::printable;
+use crate::report::render;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// What the node is short of
+    #[arg(long, default_value = "memory", value_parser = resource_parser())]
+    signal: Resource,
+    #[command(flatten)]
+    guard: GuardArgs,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+fn resource_parser() -> impl TypedValueParser<Value = Resource> {
+    PossibleValuesParser::new(Resource::ALL.iter().map(|it| it.name())).try_map(|name| name.parse::<Resource>())
+}
+
+pub(super) fn run(args: Args) -> anyhow::Result<Exit> {
+    let (flags, root) = args.guard.into_parts();
+    let warn = |warning: String| eprintln!("evictguard: {}", printable(&warning));
+    let orders = once::orders(flags.load_config()?, &root, args.signal, warn)?;
+    args.output.print(&orders, |orders| render::orders(args.signal, orders, None, false))?;
+    Ok(Exit::Fine)
+}

@@ -1,0 +1,83 @@
+//! `evictguard undo`.
+
+use std::fs;
+
+use anyhow::Context;
+
+use super::output::OutputArgs;
+use super::run::GuardArgs;
+use super::{Exit, StateArgs};
+use crate::act::undo::{Undone, undo};
+use crate::config::Config;
+use crate::model::Verdict;
+use crate::model::text::printable;
+use crate::node::Root;
+use crate::store::StateDir;
+use crate::store::recording::Archive;
+use crate::{cluster, daemon};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only take the guard's taint off every node of the cluster
+    #[arg(long, conflicts_with = "purge")]
+    taints: bool,
+    /// Also delete the guard's state and recordings on this node
+    #[arg(long)]
+    purge: bool,
+    #[command(flatten)]
+    guard: GuardArgs,
+    #[command(flatten)]
+    state: StateArgs,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+pub(super) fn run(args: Args) -> anyhow::Result<Exit> {
+    let (flags, root) = args.guard.into_parts();
+    // A broken config may be why the guard is not running.
+    let config = flags.load_config().unwrap_or_else(|_| flags.over(Config::default()));
+    let undone = if args.taints {
+        let cluster = daemon::connect(&config, None)?;
+        let nodes = cluster::runtime()?.block_on(cluster.clear_taints())?;
+        Undone { restored: nodes.iter().map(|node| format!("the taints of node {node}")).collect(), failed: Vec::new() }
+    } else {
+        let state = StateDir::new(args.state.directory());
+        let lock = state.try_lock().with_context(|| format!("cannot lock {}", state.path().display()))?;
+        let Some(_held) = lock else {
+            eprintln!("evictguard: a guard is running on this node, and undoes its own changes when it stops");
+            return Ok(Exit::Fine);
+        };
+        let mut undone = undo(&root, &state);
+        if state.may_have_tainted() {
+            untaint(&config, &root, &state, &mut undone)?;
+        }
+        if args.purge && undone.failed.is_empty() {
+            state.purge().with_context(|| format!("cannot empty {}", state.path().display()))?;
+            if fs::exists(&config.recorder.directory)? {
+                Archive::new(config.recorder).prune(0).context("cannot delete the recordings")?;
+            }
+        }
+        undone
+    };
+    args.output.print(&undone, |undone| {
+        let lines = undone.restored.iter().map(|what| format!("Restored {what}")).chain(undone.failed.iter().cloned());
+        let text: String = lines.map(|line| printable(&line) + "\n").collect();
+        if text.is_empty() { "Nothing to undo.\n".into() } else { text }
+    })?;
+    Ok(if undone.failed.is_empty() { Exit::Fine } else { Exit::Findings })
+}
+
+fn untaint(config: &Config, root: &Root, state: &StateDir, undone: &mut Undone) -> anyhow::Result<()> {
+    let node = daemon::node_name(config, root, None);
+    let (verdict, detail) = match daemon::connect(config, None) {
+        Ok(cluster) => cluster::runtime()?.block_on(cluster.set_taint(&node, false, false)),
+        Err(error) => (Verdict::Failed, format!("{error:#}")),
+    };
+    if verdict == Verdict::Done {
+        state.note_taint(false);
+        undone.restored.push(format!("the taints of node {node}"));
+    } else {
+        undone.failed.push(format!("cannot take the taint off node {node}: {detail}"));
+    }
+    Ok(())
+}

@@ -1,0 +1,335 @@
+//! The thread that samples and decides. It never waits on the network, a disk, a log or another thread.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+use std::time::Duration;
+
+use sd_notify::NotifyState;
+
+use super::dispatch::Hands;
+use super::problems::Problems;
+use super::workers::{Gauger, Scribe, Walker};
+use super::{Message, Shared, harden, rehearsal};
+use crate::act::probe;
+use crate::config::Config;
+use crate::kubelet::Settings;
+use crate::model::{Command, Happening, KubeletVersion, Mode, News, Report, Rung, Signal, Snapshot, Verdict};
+use crate::node::cgroups::Cgroups;
+use crate::node::clock;
+use crate::node::disk::Filesystems;
+use crate::node::sampler::Sampler;
+use crate::policy::{Brakes, State};
+use crate::store::recording::Writer;
+use crate::store::tape::Tape;
+use crate::store::{BRAKES_FILE, saved};
+
+const PAUSE_FILE_EVERY_MS: i64 = 4_000;
+/// systemd hears that the guard is up once it knows its pods, or after this long without them.
+const START_PATIENCE_MS: i64 = 3_000;
+
+pub struct Guard {
+    shared: Shared,
+    config: Arc<Config>,
+    state: State,
+    sampler: Sampler,
+    fill_bytes_per_s: i64,
+    hands: Hands,
+    gauger: Gauger,
+    walker: Walker,
+    scribe: Scribe,
+    tape: Option<Tape>,
+    /// For the next step.
+    news: Vec<News>,
+    problems: Problems,
+    node: String,
+    kubelet: Arc<Settings>,
+    version: KubeletVersion,
+    filesystems: Option<Filesystems>,
+    api_rungs: BTreeMap<Rung, String>,
+    /// Why each rung is unavailable, and what that was found from. `None` calls for a new look.
+    rungs: Option<(Cgroups, BTreeMap<Rung, String>)>,
+    pause: Pause,
+    saved_brakes: Brakes,
+    knows_pods: bool,
+    watch_down_ms: Option<i64>,
+    /// `None` once systemd has been told.
+    starting_ms: Option<i64>,
+}
+
+#[derive(Default)]
+struct Pause {
+    by_annotation: bool,
+    by_file: bool,
+    file_checked_ms: Option<i64>,
+    told: bool,
+}
+
+impl Guard {
+    pub fn new(
+        shared: Shared,
+        config: Arc<Config>,
+        hands: Hands,
+        record: Option<Writer>,
+        fill_bytes_per_s: i64,
+    ) -> anyhow::Result<Self> {
+        let brakes: Brakes = saved::load(&shared.state_dir.join(BRAKES_FILE)).unwrap_or_default();
+        Ok(Self {
+            state: State::with_brakes(brakes.clone()),
+            saved_brakes: brakes,
+            sampler: Sampler::new(shared.root.clone(), "/"),
+            gauger: Gauger::start(shared.clone())?,
+            walker: Walker::start(shared.clone())?,
+            tape: if record.is_some() {
+                Some(Tape::running())
+            } else {
+                (config.recorder.max_size_mib > 0).then(Tape::default)
+            },
+            scribe: Scribe::start(shared.clone(), record, config.recorder.clone())?,
+            news: Vec::new(),
+            problems: Problems::default(),
+            node: config.node.clone().unwrap_or_default(),
+            kubelet: Arc::default(),
+            version: KubeletVersion::default(),
+            filesystems: None,
+            api_rungs: BTreeMap::new(),
+            rungs: None,
+            pause: Pause::default(),
+            knows_pods: false,
+            watch_down_ms: None,
+            starting_ms: Some(clock::monotonic_ms()),
+            shared,
+            config,
+            fill_bytes_per_s,
+            hands,
+        })
+    }
+
+    pub fn run(mut self, inbox: &Receiver<Message>) {
+        self.problems.set("hardening", harden::harden());
+        std::hint::black_box(rehearsal::rehearse());
+        tracing::debug!("memory can fill at {}/s", crate::model::text::bytes(self.fill_bytes_per_s));
+        let mut sleep = Duration::ZERO;
+        while inbox.recv_timeout(sleep).into_iter().chain(inbox.try_iter()).all(|message| self.hear(message)) {
+            sleep = self.turn();
+        }
+        sd_notify::notify(&[NotifyState::Stopping]).ok();
+        self.finish_tape();
+        self.hands.stop();
+        tracing::info!("stopped");
+    }
+
+    /// Says whether to go on.
+    fn hear(&mut self, message: Message) -> bool {
+        match message {
+            Message::Stop => return false,
+            Message::Wake => {}
+            Message::News(news) => self.take_news(news),
+            Message::Config(config) => (self.config, self.rungs) = (config, None),
+            Message::Kubelet(settings) => {
+                self.sampler.relocate(Some(&settings.cgroup_root));
+                self.news.push(News::KubeletLines(settings.lines()));
+                self.kubelet = settings;
+            }
+            Message::Filesystems(filesystems) => self.filesystems = Some(filesystems),
+            Message::LinkedContainers(ids) => self.hands.linked_containers = Arc::new(ids),
+            Message::NodeName(node) => self.node = node,
+            Message::PausedByAnnotation(paused) => self.pause.by_annotation = paused,
+            Message::ApiRungs(rungs) => (self.api_rungs, self.rungs) = (rungs, None),
+            Message::Problem(key, problem) => {
+                if key == "api" {
+                    self.watch_down_ms =
+                        problem.is_some().then(|| self.watch_down_ms.unwrap_or_else(clock::monotonic_ms));
+                }
+                self.problems.set(key, problem);
+            }
+        }
+        true
+    }
+
+    fn take_news(&mut self, news: News) {
+        match &news {
+            News::Survey(_) => self.walker.busy = false,
+            News::KubeletVersion(version) => self.version = *version,
+            News::Pods(_) => {
+                self.knows_pods = true;
+                self.news.retain(|earlier| !matches!(earlier, News::Pods(_)));
+            }
+            News::Outcome(outcome) => {
+                self.shared.board.count_action(outcome.rung, outcome.resource, outcome.verdict);
+                if outcome.verdict == Verdict::Failed {
+                    tracing::warn!(pod = &*outcome.pod, "the {} rung failed: {}", outcome.rung, outcome.detail);
+                }
+            }
+            _ => {}
+        }
+        self.news.push(news);
+    }
+
+    /// One sample, one decision. Returns how long it is safe to sleep.
+    fn turn(&mut self) -> Duration {
+        let at_ms = clock::monotonic_ms();
+        self.check_pause(at_ms);
+        self.check_rungs();
+        let view_wanted = self.shared.board.view_wanted();
+        let snapshot = self.sample(at_ms, view_wanted);
+        if let Some(tape) = &mut self.tape {
+            tape.before_step(&self.config, &self.state, at_ms);
+        }
+        let commands = self.state.step(&self.config, &snapshot);
+        let outcomes = self.hands.carry_out(&commands, &self.state, &mut self.sampler);
+        outcomes.into_iter().for_each(|outcome| self.take_news(News::Outcome(outcome)));
+
+        self.time_reactions(&commands);
+        self.check_sight(&snapshot);
+        self.keep_records(snapshot, commands);
+        if view_wanted {
+            self.publish_view(at_ms);
+        }
+        self.shared.board.beat();
+        self.schedule()
+    }
+
+    fn sample(&mut self, at_ms: i64, view_wanted: bool) -> Snapshot {
+        self.sampler.hugepage_aware = self.kubelet.counts_hugepages(self.version);
+        let (mut readings, strain) = self.sampler.sample(at_ms);
+        self.gauger.add_to(&mut readings);
+        let news = std::mem::take(&mut self.news);
+        let mut snapshot = Snapshot { at_ms, unix_ms: clock::unix_ms(), readings, strain, census: None, news };
+        let needed = self.state.wants_census(&snapshot);
+        if needed || (view_wanted && self.state.census_is_stale(&snapshot)) {
+            let processes = !self.state.is_near_a_line(Signal::RealMemory) || self.state.is_near_a_line(Signal::Pids);
+            snapshot.census = Some(Arc::new(self.sampler.census(self.state.pods(), processes)));
+            if self.state.is_near_a_line(Signal::RealMemory) {
+                self.sampler.read_strain(&mut snapshot.strain);
+            }
+        }
+        snapshot
+    }
+
+    fn schedule(&mut self) -> Duration {
+        let pace = self.state.pace(&self.config, self.fill_bytes_per_s);
+        if let Some(filesystems) = &self.filesystems {
+            self.gauger.order(filesystems, pace.filesystems_every_ms);
+            if let Some(need) = pace.survey {
+                self.walker.order(filesystems, need, || {
+                    self.sampler.list_pods();
+                    self.sampler.pod_cgroups()
+                });
+            }
+        }
+        Duration::from_millis(pace.sleep_ms as u64)
+    }
+
+    fn check_pause(&mut self, at_ms: i64) {
+        let pause = &mut self.pause;
+        if pause.file_checked_ms.is_none_or(|checked_ms| at_ms - checked_ms >= PAUSE_FILE_EVERY_MS) {
+            (pause.by_file, pause.file_checked_ms) = (self.shared.state_dir.is_paused(), Some(at_ms));
+        }
+        if pause.told != (pause.by_file || pause.by_annotation) {
+            pause.told = !pause.told;
+            tracing::info!("{}", if pause.told { "paused: only reporting from now on" } else { "no longer paused" });
+            self.news.push(News::Paused(pause.told));
+        }
+    }
+
+    fn check_rungs(&mut self) {
+        let cgroups = &self.sampler.cgroups;
+        if self.rungs.as_ref().is_some_and(|(probed, _)| probed == cgroups) {
+            return;
+        }
+        let mut rungs = probe::unavailable(&self.shared.root, cgroups);
+        rungs.extend(self.hands.unjournaled.iter().chain(&self.api_rungs).map(|(rung, why)| (*rung, why.clone())));
+        rungs.retain(|rung, _| self.config.mode.allows(*rung));
+        let lacking =
+            rungs.iter().filter(|(rung, _)| **rung != Rung::Steer && !self.config.disabled_rungs.contains(rung));
+        let lacking: Vec<_> = lacking.map(|(rung, why)| format!("{rung} ({why})")).collect();
+        self.problems.set("rungs", (!lacking.is_empty()).then(|| format!("unavailable: {}", lacking.join("; "))));
+        let mut unavailable: BTreeSet<_> = rungs.keys().copied().collect();
+        // `report` lacks privileges on purpose, but no privilege would give it this.
+        if self.config.mode == Mode::Report && !cgroups.unified {
+            unavailable.insert(Rung::Trim);
+        }
+        self.news.push(News::Unavailable(unavailable));
+        rungs.extend(self.config.disabled_rungs.iter().map(|&rung| (rung, "disabled in the config".into())));
+        self.rungs = Some((cgroups.clone(), rungs));
+    }
+
+    /// Says when the guard is blind.
+    fn check_sight(&mut self, snapshot: &Snapshot) {
+        let unread =
+            |signal, what: &str| (!snapshot.readings.contains_key(&signal)).then(|| format!("cannot read {what}"));
+        self.problems.set(
+            "signals",
+            unread(Signal::RealMemory, "/proc/meminfo").or(unread(Signal::RealPids, "the number of tasks")),
+        );
+        let no_cgroups = self.sampler.cgroups.parent.is_none() && self.filesystems.is_some();
+        self.problems
+            .set("cgroups", no_cgroups.then(|| "the pods' cgroups were not found, so no pod can be measured".into()));
+        let no_pods =
+            (!self.knows_pods).then(|| self.problems.get("api").map_or("the pods are not known yet", String::as_str));
+        let blind = self
+            .problems
+            .get("signals")
+            .map(String::as_str)
+            .or(no_pods)
+            .or(self.problems.get("cgroups").map(String::as_str));
+        self.shared.board.set_ready(blind.map_or(Ok(()), |why| Err(why.into())));
+
+        let settled = self.filesystems.is_some() && (self.knows_pods || self.watch_down_ms.is_some());
+        if self.starting_ms.take_if(|since_ms| settled || snapshot.at_ms - *since_ms >= START_PATIENCE_MS).is_some() {
+            sd_notify::notify(&[NotifyState::Ready, NotifyState::Status("guarding")]).ok();
+        }
+    }
+
+    fn time_reactions(&self, commands: &[Command]) {
+        for report in commands.iter().filter_map(Command::as_report) {
+            if report.happening == Happening::Decided
+                && let Some(due_ms) = self.state.due_ms(report.resource)
+            {
+                self.shared.board.observe_reaction(Duration::from_millis((clock::monotonic_ms() - due_ms) as u64));
+            }
+        }
+    }
+
+    fn keep_records(&mut self, snapshot: Snapshot, commands: Vec<Command>) {
+        if *self.state.brakes() != self.saved_brakes {
+            self.saved_brakes = self.state.brakes().clone();
+            let saved = saved::save(&self.shared.state_dir.join(BRAKES_FILE), &self.saved_brakes);
+            self.problems.set("brakes", saved.err().map(|error| format!("cannot save the brakes: {error}")));
+        }
+        let Some(tape) = &mut self.tape else { return };
+        let at_ms = snapshot.at_ms;
+        tape.after_step(snapshot, commands);
+        if self.scribe.is_idle()
+            && let Some(entries) = tape.take(at_ms, false)
+        {
+            self.scribe.write(entries);
+        }
+    }
+
+    fn finish_tape(&mut self) {
+        self.scribe.wait();
+        if let Some(entries) = self.tape.as_mut().and_then(|tape| tape.take(clock::monotonic_ms(), true)) {
+            self.scribe.write(entries);
+            self.scribe.wait();
+        }
+    }
+
+    fn publish_view(&self, at_ms: i64) {
+        let (state, config, node, recent) =
+            (self.state.clone(), self.config.clone(), self.node.clone(), self.hands.recent.clone());
+        let reason = |rung| self.rungs.as_ref().and_then(|(_, reasons)| reasons.get(&rung).cloned());
+        let rungs =
+            Rung::ALL.iter().filter(|rung| config.mode.allows(**rung)).map(|&rung| (rung, reason(rung))).collect();
+        let problems = self.problems.all();
+        let pods_age_ms = self.knows_pods.then(|| self.watch_down_ms.map_or(0, |down_ms| at_ms - down_ms));
+        self.shared.board.publish(Box::new(move || {
+            let recent = recent.iter().map(|report| Report::clone(report)).collect();
+            let mut view =
+                crate::model::View { node, unix_ms: clock::unix_ms(), rungs, recent, problems, ..state.view(&config) };
+            view.data_age_ms.extend(pods_age_ms.map(|age_ms| ("pods".into(), age_ms)));
+            view
+        }));
+    }
+}

@@ -1,0 +1,148 @@
+//! The files that change seldom and live on a disk: the guard's config, kubelet's settings, and its log links.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+
+use super::network::Circumstances;
+use super::{Flags, Message, Shared, spawn};
+use crate::config::{self, Config};
+use crate::kubelet::Settings;
+use crate::node::disk::{self, Filesystems, Places};
+use crate::node::kubelet::{self, Found};
+
+const ROUND: Duration = Duration::from_secs(5);
+/// A search reads every process, so one that keeps failing is slowed down to this.
+const SLOWEST_SEARCH: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Chore {
+    Reload,
+    ReadLinks,
+}
+
+struct Housekeeper {
+    shared: Shared,
+    flags: Flags,
+    circumstances: watch::Sender<Circumstances>,
+    config: Arc<Config>,
+    config_stamp: Stamp,
+    kubelet: Option<Found>,
+    /// When to search again, and how long was waited last time, while the search has not found everything.
+    retry: Option<(Instant, Duration)>,
+}
+
+/// Changes whenever the config file does, also when a link to it is moved, as in a ConfigMap's volume.
+pub type Stamp = Option<(u64, i64, i64)>;
+
+pub fn config_stamp(flags: &Flags) -> Stamp {
+    let path = flags.config.as_deref().unwrap_or(Path::new(config::DEFAULT_PATH));
+    path.metadata().ok().map(|file| (file.ino(), file.ctime(), file.ctime_nsec()))
+}
+
+/// `config_stamp` is from before the config was first read.
+pub fn start(
+    shared: Shared,
+    flags: Flags,
+    config_stamp: Stamp,
+    chores: Receiver<Chore>,
+    circumstances: watch::Sender<Circumstances>,
+) -> anyhow::Result<()> {
+    let config = circumstances.borrow().config.clone();
+    spawn("housekeeping", 1024, move || {
+        let mut keeper = Housekeeper { shared, flags, circumstances, config, config_stamp, kubelet: None, retry: None };
+        keeper.search();
+        let mut todo = Vec::new();
+        loop {
+            keeper.round(&todo);
+            todo = match chores.recv_timeout(ROUND) {
+                Ok(chore) => chores.try_iter().chain([chore]).collect(),
+                Err(RecvTimeoutError::Timeout) => Vec::new(),
+                Err(RecvTimeoutError::Disconnected) => return,
+            };
+        }
+    })
+}
+
+pub fn places(config: &Config, kubelet: &Settings) -> Places {
+    Places {
+        kubelet_root: kubelet.root_dir.clone(),
+        pod_logs: kubelet.pod_logs_dir.clone(),
+        runtime_endpoint: kubelet.runtime_endpoint.clone(),
+        runtime_root: config.kubelet.runtime_root.clone(),
+    }
+}
+
+impl Housekeeper {
+    fn round(&mut self, todo: &[Chore]) {
+        if todo.contains(&Chore::ReadLinks) {
+            self.shared.outbox.send(Message::LinkedContainers(disk::workload_containers(&self.shared.root)));
+        }
+        let stamp = config_stamp(&self.flags);
+        if std::mem::replace(&mut self.config_stamp, stamp) != stamp || todo.contains(&Chore::Reload) {
+            self.reload();
+        }
+        let due = match self.retry {
+            Some((at, _)) if Instant::now() >= at => true,
+            _ => self.kubelet.as_ref().is_some_and(|found| !found.is_current(&self.shared.root)),
+        };
+        if due {
+            self.search();
+        }
+    }
+
+    fn reload(&mut self) {
+        let loaded = self.flags.load_config();
+        let problem = loaded.as_ref().err().map(|error| format!("keeping the previous config: {error:#}"));
+        self.shared.outbox.problem("config", problem);
+        self.shared.board.count_reload(loaded.is_ok());
+        let Some(new) = loaded.ok().filter(|new| *new != *self.config).map(Arc::new) else { return };
+        let old = std::mem::replace(&mut self.config, new.clone());
+        let fixed = |it: &Config| {
+            (it.listen, it.node.clone(), it.kubeconfig.clone(), it.api_server.clone(), it.recorder.clone())
+        };
+        if fixed(&old) != fixed(&new) {
+            tracing::warn!("changes to listen, node, kubeconfig, apiServer and recorder take effect at the next start");
+        }
+        tracing::info!("reloaded the config; the mode is {}", new.mode);
+        self.shared.outbox.send(Message::Config(new.clone()));
+        self.circumstances.send_modify(|circumstances| circumstances.config = new.clone());
+        if old.kubelet != new.kubelet {
+            self.search();
+        }
+    }
+
+    fn search(&mut self) {
+        let Shared { root, outbox, .. } = &self.shared;
+        let found = kubelet::discover(root, &self.config.kubelet);
+        let known = self.circumstances.borrow().kubelet.clone();
+        let fallback = if known.is_some() {
+            "its last thresholds stay in force"
+        } else {
+            "only the guard's own floors are in force"
+        };
+        outbox.problem("kubelet", found.as_ref().err().map(|error| format!("{error:#}; {fallback}")));
+        self.kubelet = found.ok();
+        let settings = self.kubelet.as_ref().map(|found| Arc::new(found.settings.clone())).or(known.clone());
+        if let Some(settings) = settings.as_ref().filter(|&settings| Some(settings) != known.as_ref()) {
+            let lines =
+                settings.lines().into_iter().map(|line| format!("{} {}<{}", line.kind, line.signal, line.level));
+            let lines = Some(lines.collect::<Vec<_>>().join(", ")).filter(|lines| !lines.is_empty());
+            tracing::info!("kubelet's thresholds: {}", lines.as_deref().unwrap_or("none"));
+            settings.notes.iter().for_each(|note| tracing::info!("{note}"));
+            outbox.send(Message::Kubelet(settings.clone()));
+        }
+        let filesystems = Filesystems::find(root, &places(&self.config, &settings.clone().unwrap_or_default()));
+        let no_layers = self.kubelet.is_some() && filesystems.layers_dir().is_none();
+        let problem = "the container runtime's directory was not found, so imagefs is taken to be nodefs; set kubelet.runtimeRoot";
+        outbox.problem("runtime", no_layers.then(|| problem.into()));
+        outbox.send(Message::Filesystems(filesystems));
+        self.circumstances.send_modify(|it| (it.kubelet, it.searched) = (settings, true));
+        let wait = self.retry.map_or(Duration::from_secs(1), |(_, waited)| SLOWEST_SEARCH.min(waited * 2));
+        self.retry = (self.kubelet.is_none() || no_layers).then(|| (Instant::now() + wait, wait));
+    }
+}
