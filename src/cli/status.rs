@@ -48,9 +48,10 @@ fn watch(directory: &Path, first: View, format: Format) -> anyhow::Result<()> {
             (Ok(view), None) if format == Format::Json => serde_json::to_string(view)? + "\n",
             (Ok(view), None) => screen(view, None) + "\n",
             (Err(error), Some(size)) => redraw(&waiting(error), size, false),
-            (Err(error), None) => io::stderr().write_all(waiting(error).as_bytes()).map(|()| String::new())?,
+            (Err(error), None) if drawn => io::stderr().write_all(waiting(error).as_bytes()).map(|()| String::new())?,
+            (Err(_), None) => String::new(),
         };
-        drawn = true;
+        drawn = view.is_ok();
         let mut stdout = io::stdout();
         match stdout.write_all(frame.as_bytes()).and_then(|()| stdout.flush()) {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(()),

@@ -34,10 +34,11 @@ const fn detail(pressed_depth: usize, depth: usize, reports: usize, spaced: bool
 }
 
 /// From the richest. A depth of 0 hides the other resources, but only while one is under pressure.
-const DETAILS: [Detail; 10] = [
+const DETAILS: [Detail; 11] = [
     detail(8, 3, 10, true),
     detail(5, 3, 5, true),
     detail(4, 2, 3, true),
+    detail(3, 2, 2, true),
     detail(3, 1, 3, true),
     detail(3, 1, 2, true),
     detail(3, 0, 2, true),
@@ -80,13 +81,14 @@ impl Screen<'_> {
             None => detail.depth.max(1),
         };
         let sections = [
-            [vec![self.title()], self.urgent()].concat(),
+            self.urgent(),
             signals::table(&self.rows, self.columns.unwrap_or(80), self.paint),
             queues::table(&self.view.orders, depth, self.width(), self.paint),
             [self.rungs(), self.brakes(), self.recent(detail.reports)].concat(),
         ];
         let sections: Vec<_> = sections.into_iter().filter(|section| !section.is_empty()).collect();
-        if detail.spaced { sections.join(&String::new()) } else { sections.concat() }
+        let body = if detail.spaced { sections.join(&String::new()) } else { sections.concat() };
+        [vec![self.title()], body].concat()
     }
 
     fn width(&self) -> usize {
@@ -115,8 +117,9 @@ impl Screen<'_> {
             None if !view.problems.is_empty() => ("DEGRADED", WARNING),
             None => ("calm", GOOD),
         };
-        let time = clock(view.unix_ms, "%H:%M:%SZ");
-        let facts = format!("{} mode  {} pods, {} protected  {time}", view.mode, view.pods, view.protected_pods);
+        let pods = format!("{} pods, {} protected  ", view.pods, view.protected_pods);
+        let pods = if self.width() < 72 { "" } else { &pods };
+        let facts = format!("{} mode  {pods}{}", view.mode, clock(view.unix_ms, "%H:%M:%SZ"));
         let room = self.width().saturating_sub(state.len() + 4);
         let node = elide(&printable(&view.node), room.saturating_sub(facts.len()).max(room / 4));
         let facts = elide(&facts, room.saturating_sub(node.chars().count()));

@@ -2,7 +2,7 @@
 
 use clap::builder::styling::Style;
 
-use super::paint::{ALARM, FAINT, GOOD, PLAIN, Paint, WARNING};
+use super::paint::{ALARM, FAINT, GOOD, PLAIN, Paint, WARNING, elide};
 use crate::model::text::{aligned, duration};
 use crate::model::{LineView, Resource, SignalView};
 
@@ -79,17 +79,21 @@ impl Row<'_> {
         amount as f64 / self.view.capacity.max(1) as f64
     }
 
-    fn cells(&self, bar_cells: Option<usize>, paint: Paint) -> String {
+    fn name(&self) -> String {
+        let folded = if self.signals > 1 { format!(" ({} fs)", self.signals) } else { String::new() };
+        format!("{}{folded}", self.view.signal)
+    }
+
+    fn cells(&self, name_width: usize, bar_cells: Option<usize>, paint: Paint) -> String {
         let show = |amount| short(self.resource(), amount);
         let style = if self.danger() == Danger::Calm { PLAIN } else { self.danger().style() };
-        let folded = if self.signals > 1 { format!(" ({} fs)", self.signals) } else { String::new() };
         let bar = bar_cells.map(|cells| self.bar(cells, paint) + "\t").unwrap_or_default();
         let line = self.line().map_or("none\t-\t-".into(), |line| {
             let time = if line.headroom < 0 { "past".into() } else { line.reached_in_ms.map_or("-".into(), duration) };
             let (headroom, time) = (paint.with(style, &show(line.headroom)), paint.with(style, &time));
             format!("{} {}\t{headroom}\t{time}", line.kind, show(line.level))
         });
-        let name = paint.with(style, self.view.signal.name()) + &paint.with(FAINT, &folded);
+        let name = paint.with(style, &elide(&self.name(), name_width));
         format!("{name}\t{bar}{}\t{line}\n", show(self.view.available))
     }
 
@@ -114,18 +118,20 @@ impl Row<'_> {
     }
 }
 
-/// The bars take the width that the figures leave, and go where there is too little.
+/// The bars take the width that the figures leave, and go where there is too little. After that the names shrink.
 pub fn table(rows: &[Row], width: usize, paint: Paint) -> Vec<String> {
-    let table = |bar_cells: Option<usize>, paint: Paint| {
+    let table = |name_width: usize, bar_cells: Option<usize>, paint: Paint| {
         let heading = format!("SIGNAL\t{}FREE\tLINE\tHEADROOM\tIN", bar_cells.map_or("", |_| "USED\t"));
-        let cells: String = rows.iter().map(|row| row.cells(bar_cells, paint)).collect();
+        let cells: String = rows.iter().map(|row| row.cells(name_width, bar_cells, paint)).collect();
         let table = aligned(&format!("{heading}\n{cells}"));
         let styles = [FAINT].into_iter().chain(std::iter::repeat(PLAIN));
         table.lines().zip(styles).map(|(line, style)| paint.with(style, line)).collect::<Vec<_>>()
     };
-    let figures = table(None, Paint { colour: false }).iter().map(|line| line.chars().count()).max().unwrap_or(0);
+    let names = rows.iter().map(|row| row.name().len()).max().unwrap_or(0);
+    let figures =
+        table(names, None, Paint { colour: false }).iter().map(|line| line.chars().count()).max().unwrap_or(0);
     let room = width.saturating_sub(figures + 2).min(*BAR_CELLS.end());
-    table(BAR_CELLS.contains(&room).then_some(room), paint)
+    table(names.saturating_sub(figures.saturating_sub(width)), BAR_CELLS.contains(&room).then_some(room), paint)
 }
 
 /// Like [`Resource::show`], but with large counts cut down too: `4.2M`.
