@@ -54,13 +54,15 @@ struct Launch {
 pub fn discover(root: &Root, stated: &config::Kubelet) -> Result<Found> {
     let (process, launch) = match &stated.flags {
         Some(words) => {
-            let flags = Flags::new(words.iter().cloned(), "kubelet.flags");
+            let flags = Flags::new(words.iter().flat_map(|item| stated_words(item)), "kubelet.flags");
             (process::candidates(root).into_iter().next(), Launch { flags, ..Launch::default() })
         }
         None => running(root)?,
     };
     let files = Files::new(root, process.as_ref());
-    let mut settings = read(&files, &launch.flags).context("cannot read kubelet's settings")?;
+    let mut settings = read(&files, &launch.flags).context(
+        "kubelet's settings are unknown until they can be read, or are stated as `kubelet.flags` in the guard's config",
+    )?;
     settings.notes.extend(launch.notes);
     let watched = match &process {
         Some(_) => launch.written_last,
@@ -68,6 +70,12 @@ pub fn discover(root: &Root, stated: &config::Kubelet) -> Result<Found> {
     };
     let watched = watched.map(|path| (path.clone(), files::modified(&path)));
     Ok(Found { settings, distribution: distribution(&launch.flags), process, watched })
+}
+
+/// People also put `--config /path`, or a whole pasted command line, in one item.
+fn stated_words(item: &str) -> Vec<String> {
+    let is_several = item.contains(" --") || item.split('=').next().is_some_and(|name| name.contains(' '));
+    is_several.then(|| crate::kubelet::words(item).ok()).flatten().unwrap_or_else(|| vec![item.to_owned()])
 }
 
 fn running(root: &Root) -> Result<(Option<Process>, Launch)> {

@@ -128,7 +128,9 @@ fn is_in_pod(cgroups: &str, init_cgroups: &str) -> bool {
         let init = init_cgroups.lines().find(|line| line.split(':').next() == hierarchy).unwrap_or_default();
         let shared = line.split('/').zip(init.split('/')).take_while(|(own, inits)| own == inits).count();
         // Seen from the guard's own cgroup namespace, a neighbour's path is just `/../../pod<UID>/…`.
-        let is_pod = |name: &str| name.strip_prefix("pod").is_some_and(|uid| uid.len() >= 32);
-        line.split('/').skip(shared).any(|name| name.contains("kubepods") || is_pod(name))
+        let is_uid = |uid: &str| uid.len() >= 32 && uid.bytes().all(|c| c.is_ascii_hexdigit() || c == b'-');
+        line.split('/')
+            .skip(shared)
+            .any(|name| name.contains("kubepods") || name.strip_prefix("pod").is_some_and(is_uid))
     })
 }

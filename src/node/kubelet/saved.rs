@@ -29,6 +29,10 @@ impl Saved {
         };
         let files = Files::new(root, None);
         let mut notes = Vec::new();
+        if flags.mentions("EnvironmentFile=") {
+            notes
+                .push("the unit's EnvironmentFile was not read; the running command line has its flags too".to_owned());
+        }
         let mut is_here = |path: &str, option: &str| {
             if root.resolve(path).try_exists().unwrap_or(true) {
                 return Ok(true);
