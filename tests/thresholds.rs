@@ -139,6 +139,8 @@ fn the_wrong_file_is_named_for_what_it_is() {
     }
     assert!(scratch.error(&["--kubelet-flags", "kubeadm.yaml"]).contains("give it to --kubelet-config"));
     assert!(scratch.error(&["--kubelet-flags", &scratch.file("empty", "")]).contains("holds no flags"));
+    let pasted = scratch.file("pasted", "--v=2 \u{2013}eviction-hard=pid.available<1");
+    assert!(scratch.error(&["--kubelet-flags", &pasted]).contains("not as a flag"));
     let log = scratch.file("log", "I0102 flags.go:64] FLAG: --eviction-hard=\"\"");
     assert!(scratch.error(&["--kubelet-flags", &log]).contains("kubelet's log"));
 }

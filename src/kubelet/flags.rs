@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+
+const MAX_SAVED_BYTES: usize = 1 << 20;
 
 /// A command line, each word with where it came from. Only flags that are asked for are interpreted, so those of
 /// any release pass.
@@ -88,6 +90,7 @@ fn is_flag(word: &str) -> bool {
 /// Splits saved arguments: a copy of `/proc/PID/cmdline`, a line of `ps`, a shell command, a JSON list, a file with
 /// one flag a line, or an environment or unit file whose variables hold flags.
 pub fn words(text: &str) -> Result<Vec<String>> {
+    ensure!(text.len() <= MAX_SAVED_BYTES, "larger than the limit of 1MiB for flags");
     if text.contains('\0') {
         return Ok(text.split_terminator('\0').map(|word| word.trim_end().to_owned()).collect());
     }
@@ -96,7 +99,9 @@ pub fn words(text: &str) -> Result<Vec<String>> {
     }
     let words = shlex::split(&join_lines(text)).context("a quote is not closed")?;
     // Twice, for `Environment="ARGS=--a --b"`.
-    Ok(words.into_iter().flat_map(unwrap_variable).flat_map(unwrap_variable).collect())
+    let words: Vec<_> = words.into_iter().flat_map(unwrap).flat_map(unwrap).collect();
+    // `ps` drops the quotes around `a<1, b<2`.
+    Ok(words.chunk_by(|word, next| word.ends_with(',') && !next.starts_with('-')).map(<[_]>::concat).collect())
 }
 
 /// Drops comment lines and undoes line continuations, in a shell script or a systemd unit.
@@ -111,10 +116,11 @@ pub fn join_lines(text: &str) -> String {
     joined.collect()
 }
 
-/// The words in `NAME=--a --b`. `cpu=100m` holds no flag, so it is left as the value that it is.
-fn unwrap_variable(word: String) -> Vec<String> {
+/// The words in `NAME=--a --b` or a quoted `--a --b`. `cpu=100m` holds no flag, so it is left as the value that it is.
+fn unwrap(word: String) -> Vec<String> {
     let is_name = |name: &str| name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_');
-    let inner = word.split_once('=').filter(|(name, _)| is_name(name)).and_then(|(_, value)| shlex::split(value));
+    let assigned = word.split_once('=').filter(|(name, _)| is_name(name)).map(|(_, value)| value);
+    let inner = assigned.or(word.contains(" --").then_some(&word)).and_then(shlex::split);
     match inner {
         Some(inner) if inner.iter().any(|it| is_flag(it) || it.contains("=--")) => inner,
         _ => vec![word],
@@ -141,6 +147,8 @@ mod tests {
             "[Service]\n; don't edit\nEnvironment=\"A=--eviction-hard=memory.available<1Gi\"\n\
              ExecStart=/bin/kubelet \\\n#  --kube-reserved=cpu=2 \\\n  --kube-reserved=cpu=1,pid=9 $A",
             "level=info msg=\"Running kubelet --eviction-hard=memory.available<1Gi --kube-reserved=cpu=1,pid=9\"",
+            "kubelet --eviction-hard=memory.available<1Gi --kube-reserved=cpu=1, pid=9",
+            "bootstrap.sh a --kubelet-extra-args '--eviction-hard=memory.available<1Gi --kube-reserved=cpu=1,pid=9'",
             r#"["kubelet", "--eviction-hard", "memory.available<1Gi", "--kube-reserved=cpu=1,pid=9"]"#,
         ];
         for text in saved {
@@ -175,7 +183,8 @@ mod tests {
     }
 
     #[test]
-    fn an_open_quote_is_an_error() {
+    fn an_open_quote_or_a_huge_input_is_an_error() {
+        assert!(words(&"--a ".repeat(1 << 20)).unwrap_err().to_string().contains("limit"));
         assert!(words("--a='b").unwrap_err().to_string().contains("quote"));
     }
 }

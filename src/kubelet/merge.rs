@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
 use super::{Document, Flags};
+use crate::model::Signal;
 
 /// What kubelet reads when it starts.
 #[derive(Clone, Debug, Default)]
@@ -138,6 +139,8 @@ impl Merged {
             let bare = key.replace(['-', '_'], "");
             if let Some((meant, ..)) = FIELDS.iter().find(|(known, ..)| known.eq_ignore_ascii_case(&bare)) {
                 self.notes.push(format!("kubelet ignores {key} in {}: the key is {meant}", config.name));
+            } else if let Ok(signal) = key.trim().parse::<Signal>() {
+                self.notes.push(format!("kubelet ignores {signal} in {}: indent it, with plain spaces", config.name));
             }
         }
     }

@@ -130,6 +130,13 @@ fn containerfs_thresholds_and_misspelt_keys_are_noted_and_have_no_effect() {
 }
 
 #[test]
+fn a_threshold_that_lost_its_indent_is_noted() {
+    let settings = merge(Some("evictionHard:\n\u{a0}\u{a0}memory.available: 1Gi"), &[], "").unwrap();
+    assert_eq!(hard_of(&settings), DEFAULTS);
+    assert!(settings.notes[0].starts_with("kubelet ignores memory.available in main"));
+}
+
+#[test]
 fn a_zero_period_is_the_default_in_a_file_and_zero_in_a_flag() {
     let periods = |flags| {
         let settings = merge(Some("evictionPressureTransitionPeriod: 0s\nimageMinimumGCAge: 0s"), &[], flags).unwrap();
