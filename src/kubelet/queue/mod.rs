@@ -46,7 +46,8 @@ pub fn order(
                 files.map(|files| charged(files, filesystem, layout).of(resource))
             }
             None if resource == Resource::Memory => cgroup.and_then(|it| it.memory).map(|it| it.working_set),
-            None => cgroup.and_then(|it| it.processes.or(it.tasks)),
+            // Without the node's PID namespace no process is listed, and tasks are the next best.
+            None => cgroup.and_then(|it| it.processes.filter(|&count| count > 0).or(it.tasks)),
         };
         let entry = Entry { pod: pod.clone(), usage, request: pod.kubelet_requests.of(resource) };
         (key(&entry, has_stats, resource, version), entry)
@@ -61,7 +62,7 @@ pub fn order(
 
 /// Kubelet has statistics only for pods with a running container.
 fn is_running(cgroup: &CgroupUsage) -> bool {
-    cgroup.tasks != Some(0) && cgroup.processes != Some(0)
+    cgroup.tasks != Some(0)
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]

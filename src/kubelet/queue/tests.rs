@@ -120,3 +120,10 @@ fn ties_are_broken_by_name() {
         Node::default().with("b", 0, 0, Some(5)).with("a", 0, 0, Some(5)).with("d", 0, 1, None).with("c", 0, 9, None);
     assert_eq!(node.names(Signal::Memory, 34), "c d a b");
 }
+
+#[test]
+fn processes_that_cannot_be_seen_do_not_make_a_pod_look_stopped() {
+    let mut node = Node::default().with("hidden", 0, 100, Some(5)).with("over", 0, 0, Some(500));
+    node.census.get_mut("hidden").unwrap().processes = Some(0);
+    assert_eq!([Signal::Memory, Signal::Pids].map(|signal| node.names(signal, 34)), ["over hidden", "hidden over"]);
+}
