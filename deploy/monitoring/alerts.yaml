@@ -24,7 +24,7 @@ groups:
         annotations:
           summary: "The guard on {{ or $labels.node $labels.instance }} is not ready."
       - alert: EvictguardDegraded
-        expr: evictguard_problem == 1
+        expr: evictguard_problem{problem!="rungs"} == 1
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -101,8 +101,8 @@ groups:
           summary: "The guard on {{ or $labels.node $labels.instance }} picked a pod to stop for {{ $labels.resource }}."
       - alert: EvictguardBlocked
         expr: |
-          increase(evictguard_blocked_total{obstacle!~"cache-only|terminating"}[10m]) > 0
-          or (evictguard_blocked_total{obstacle!~"cache-only|terminating"} > 0
+          increase(evictguard_blocked_total[10m]) > 0
+          or (evictguard_blocked_total > 0
             and on (job, instance) time() - evictguard_start_time_seconds < 600)
         labels: {severity: warning}
         annotations:

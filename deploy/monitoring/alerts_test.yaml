@@ -44,11 +44,13 @@ tests:
           - exp_labels: {severity: warning, node: a}
             exp_annotations: {summary: "The guard on a is not ready."}
 
-  - name: a problem that lasts
+  - name: a problem that lasts, unless it has an alert of its own
     interval: 1m
     input_series:
       - series: 'evictguard_problem{node="a", problem="api"}'
         values: 1x16 stale
+      - series: 'evictguard_problem{node="a", problem="rungs"}'
+        values: 1x18
     alert_rule_test:
       - {eval_time: 14m, alertname: EvictguardDegraded, exp_alerts: []}
       - eval_time: 16m
@@ -209,13 +211,13 @@ tests:
     alert_rule_test:
       - {eval_time: 22m, alertname: EvictguardActed, exp_alerts: []}
 
-  - name: a budget in the way, but not harmless cache
+  - name: the obstacle that was met, and no other
     interval: 1m
     input_series:
       - series: 'evictguard_blocked_total{node="a", obstacle="budget"}'
         values: 0 0 1
       - series: 'evictguard_blocked_total{node="a", obstacle="cache-only"}'
-        values: 0 0 1
+        values: 0 0 0
     alert_rule_test:
       - eval_time: 2m
         alertname: EvictguardBlocked

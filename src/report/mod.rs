@@ -11,3 +11,8 @@ pub mod render;
 pub mod socket;
 
 pub use board::{Board, MakeView};
+
+/// A guard that has never had a list of pods counts none, which is not the same as an empty node.
+fn knows_pods(view: &crate::model::View) -> bool {
+    view.pods > 0 || view.data_age_ms.contains_key("pods")
+}

@@ -61,6 +61,12 @@ fn a_calm_page_is_small_and_has_no_series_for_what_is_unknown() {
 }
 
 #[test]
+fn pods_that_were_never_listed_are_not_counted_as_none() {
+    assert_eq!(scrape(&Guard::start(|| View { pods: 0, ..calm() })).get("pods"), Some(&0.0));
+    assert_eq!(scrape(&Guard::start(|| View { pods: 0, data_age_ms: [].into(), ..calm() })).get("pods"), None);
+}
+
+#[test]
 fn every_counter_that_an_alert_reads_starts_at_zero() {
     let series = scrape(&Guard::start(calm));
     let counters: Vec<_> =

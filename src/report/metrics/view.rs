@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{Page, seconds, unit};
 use crate::model::{Orders, Resource, SignalView, View};
+use crate::report::knows_pods;
 
 /// How many protected pods get a series for each resource: those that kubelet would evict first.
 const MAX_QUEUED_PODS: usize = 8;
@@ -11,8 +12,10 @@ const MAX_QUEUED_PODS: usize = 8;
 pub fn write(page: &mut Page, view: &View, age: Duration) {
     page.gauge("info", "The guard's version, mode and node.")
         .add(&[("version", env!("CARGO_PKG_VERSION")), ("mode", view.mode.name()), ("node_name", &view.node)], 1.0);
-    page.gauge("pods", "Pods that the guard knows on this node.").add(&[], view.pods as f64);
-    page.gauge("protected_pods", "Pods that the guard never touches.").add(&[], view.protected_pods as f64);
+    if knows_pods(view) {
+        page.gauge("pods", "Pods that the guard knows on this node.").add(&[], view.pods as f64);
+        page.gauge("protected_pods", "Pods that the guard never touches.").add(&[], view.protected_pods as f64);
+    }
     for signal_view in &view.signals {
         signal(page, signal_view);
     }

@@ -9,6 +9,7 @@ use super::signals::{self, Danger, Row, short};
 use super::{clock, is_routine, queues};
 use crate::model::text::{duration, printable};
 use crate::model::{Mode, Resource, View};
+use crate::report::knows_pods;
 
 /// A view is at most 1.5 s old while the guard answers.
 const STALE_MS: i64 = 5_000;
@@ -118,7 +119,7 @@ impl Screen<'_> {
             None => ("calm", GOOD),
         };
         let pods = format!("{} pods, {} protected  ", view.pods, view.protected_pods);
-        let pods = if self.width() < 72 { "" } else { &pods };
+        let pods = if self.width() >= 72 && knows_pods(view) { &pods } else { "" };
         let facts = format!("{} mode  {pods}{}", view.mode, clock(view.unix_ms, "%H:%M:%SZ"));
         let room = self.width().saturating_sub(state.len() + 4);
         let node = elide(&printable(&view.node), room.saturating_sub(facts.len()).max(room / 4));
@@ -144,7 +145,9 @@ impl Screen<'_> {
                 &format!("{pod}: {} ({}, {age}{held})", action.stage, action.resource),
             ));
         }
-        lines.extend(self.view.problems.values().flat_map(|problem| self.entry("Problem", WARNING, problem)));
+        // Missing rungs have a line of their own.
+        let problems = self.view.problems.iter().filter(|(key, _)| *key != "rungs");
+        lines.extend(problems.flat_map(|(_, problem)| self.entry("Problem", WARNING, problem)));
         lines
     }
 
