@@ -1,0 +1,74 @@
+//! Starting and stopping what guards the node: evictguard, a peer, or nothing.
+
+use anyhow::Result;
+
+use crate::lab::{Lab, repository};
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Guard {
+    Report,
+    Evict,
+    Enforce,
+    /// Kubelet alone.
+    None,
+    Earlyoom,
+    SystemdOomd,
+}
+
+pub const RUN: &str = "evictguard run --kubeconfig /etc/kubernetes/kubelet.conf";
+
+/// Prints every change that a guard can make to the node and that is still in place.
+const LEFTOVERS: &str = r#"cd /sys/fs/cgroup
+    find . -path '*kubepods*pod*' \( -name memory.high -o -name cgroup.freeze -o -name pids.max \) -exec grep -HvxE 'max|0' {} + 2>/dev/null |
+      grep -E 'pod[0-9a-f]{8}'
+    for pid in $(pgrep -f '^/hog canary:60'); do grep -Hx -- -997 /proc/$pid/oom_score_adj; done; true"#;
+
+impl Guard {
+    pub fn name(self) -> String {
+        clap::ValueEnum::to_possible_value(&self).map(|value| value.get_name().to_owned()).unwrap_or_default()
+    }
+
+    pub fn is_ours(self) -> bool {
+        matches!(self, Self::Report | Self::Evict | Self::Enforce)
+    }
+
+    /// evictguard runs under its own unit, with no config file.
+    pub fn start(self, lab: &Lab) -> Result<()> {
+        match self {
+            Self::None => Ok(()),
+            Self::Earlyoom => lab.node("systemctl start earlyoom").map(drop),
+            // It watches nothing until it is told what to manage.
+            Self::SystemdOomd => {
+                let manage = "systemctl set-property --runtime kubepods.slice ManagedOOMMemoryPressure=kill";
+                lab.node(&format!("systemctl start systemd-oomd && {manage}")).map(drop)
+            }
+            mode => {
+                lab.write(
+                    "/run/systemd/system/evictguard.service",
+                    std::fs::read(repository().join("systemd/evictguard.service"))?,
+                )?;
+                let command = format!("[Service]\nExecStart=\nExecStart={RUN} --mode {}\n", mode.name());
+                lab.write("/run/systemd/system/evictguard.service.d/mode.conf", command)?;
+                lab.node("systemctl daemon-reload && systemctl start evictguard").map(drop)
+            }
+        }
+    }
+}
+
+pub fn stop_all(lab: &Lab) -> Result<()> {
+    let units = "evictguard evictguard-bare evictguard-second earlyoom systemd-oomd.socket systemd-oomd oomd probe";
+    lab.node(&format!(
+        "systemctl stop {units} 2>/dev/null; rm -rf /run/systemd/system/evictguard.service*; systemctl reset-failed"
+    ))
+    .map(drop)
+}
+
+/// Holds, shields and taints.
+pub fn changes(lab: &Lab) -> Result<String> {
+    let taints = lab.kubectl("get node node1 -o jsonpath={.spec.taints[*].key}")?;
+    Ok(local_changes(lab)? + if taints.contains("evictguard") { &taints } else { "" })
+}
+
+pub fn local_changes(lab: &Lab) -> Result<String> {
+    lab.node(LEFTOVERS)
+}

@@ -1,0 +1,93 @@
+//! Every scenario, by group.
+
+mod cluster;
+mod failures;
+mod install;
+mod ladder;
+mod nodes;
+mod parity;
+mod restraint;
+mod usual;
+
+use anyhow::{Result, ensure};
+
+use crate::guard::Guard;
+use crate::lab::Machine;
+use crate::trial::Trial;
+
+type Play = fn(&mut Trial) -> Result<()>;
+
+#[derive(Clone)]
+pub struct Scenario {
+    pub name: &'static str,
+    pub play: Play,
+    pub guard: Guard,
+    pub machine: Machine,
+    /// Kubelet's hard `memory.available`.
+    pub memory_line_mib: u32,
+    /// Further lines for kubelet's config file.
+    pub kubelet: &'static str,
+    /// Harm cannot be avoided, and must be no more than kubelet does alone.
+    pub against_kubelet: bool,
+    pub starts_its_own_guard: bool,
+    /// The node cannot be tidied afterwards.
+    pub spoils_node: bool,
+}
+
+const DEFAULT_MEMORY_LINE_MIB: u32 = 100;
+
+fn scenario(name: &'static str, play: Play) -> Scenario {
+    Scenario {
+        name,
+        play,
+        guard: Guard::Enforce,
+        machine: Machine::USUAL,
+        memory_line_mib: DEFAULT_MEMORY_LINE_MIB,
+        kubelet: "",
+        against_kubelet: false,
+        starts_its_own_guard: false,
+        spoils_node: false,
+    }
+}
+
+impl Scenario {
+    pub fn kubelet_lines(&self) -> String {
+        match self.memory_line_mib {
+            DEFAULT_MEMORY_LINE_MIB => self.kubelet.into(),
+            mib => format!(
+                "mergeDefaultEvictionSettings: true\nevictionHard: {{memory.available: {mib}Mi}}\n{}",
+                self.kubelet
+            ),
+        }
+    }
+}
+
+fn groups() -> Vec<(&'static str, Vec<Scenario>)> {
+    vec![
+        ("usual", usual::all()),
+        ("restraint", restraint::all()),
+        ("ladder", ladder::all()),
+        ("failures", failures::all()),
+        ("parity", parity::all()),
+        ("nodes", nodes::all()),
+        ("cluster", cluster::all()),
+        ("install", install::all()),
+    ]
+}
+
+pub fn listing() -> String {
+    let names = |scenarios: &[Scenario]| scenarios.iter().map(|it| it.name).collect::<Vec<_>>().join(" ");
+    groups().iter().map(|(group, scenarios)| format!("{group}:\n  {}\n", names(scenarios))).collect()
+}
+
+pub fn select(names: &[String]) -> Result<Vec<Scenario>> {
+    let mut selected = Vec::new();
+    for name in names {
+        let before = selected.len();
+        for (group, scenarios) in groups() {
+            selected.extend(scenarios.into_iter().filter(|scenario| group == name || scenario.name == name));
+        }
+        ensure!(selected.len() > before, "there is no scenario or group named {name}; see --help");
+    }
+    Ok(selected)
+}

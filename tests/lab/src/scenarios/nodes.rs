@@ -1,0 +1,112 @@
+//! Other kinds of node, and disk usage that kubelet does not see or will clean up.
+
+use anyhow::Result;
+
+use super::usual::{disk_fill, memory_burst, removed};
+use super::{Scenario, scenario};
+use crate::lab::{Machine, sleep_s, within};
+use crate::pods::pod;
+use crate::trial::Trial;
+
+const EAGER_CLEANUP: &str = "--minimum-image-ttl-duration=1s";
+
+pub fn all() -> Vec<Scenario> {
+    let on = |kernel_arguments, name, play| Scenario {
+        machine: Machine { kernel_arguments, ..Machine::USUAL },
+        ..scenario(name, play)
+    };
+    let old =
+        |name, play| Scenario { machine: Machine { kubernetes: "1.30.3", ..Machine::USUAL }, ..scenario(name, play) };
+    let spoiling = |name, play| Scenario { spoils_node: true, ..scenario(name, play) };
+    let v1 = "systemd.unified_cgroup_hierarchy=0";
+    vec![
+        scenario("deleted-but-open", |t| hidden_writer(t, "unlinked:60:1000")),
+        scenario("runaway-logs", |t| hidden_writer(t, "log:20:1000")),
+        scenario("kernel-memory", kernel_memory),
+        spoiling("image-kept", |t| {
+            import_image(t, 150)?;
+            disk_fill(t)
+        }),
+        spoiling("image-pulled", image_pulled),
+        spoiling("image-spare", image_spare),
+        on(v1, "v1-memory", memory_burst),
+        on(v1, "v1-disk", disk_fill),
+        on("lab.cgroupfs", "cgroupfs-memory", memory_burst),
+        on("lab.cgroupfs", "cgroupfs-disk", disk_fill),
+        on("lab.split-disk", "split-memory", memory_burst),
+        on("lab.split-disk", "split-disk", |t| {
+            // The bystander is larger, but on the other filesystem.
+            t.lab.node("fallocate -l 1500M /var/lib/containerd/ballast")?;
+            t.start([pod("bystander", "disk:200:1200")])?;
+            removed(t, "layer:40:1400", 70)
+        }),
+        old("old-memory", memory_burst),
+        old("old-disk", disk_fill),
+    ]
+}
+
+/// The bystander is what a walk of the volumes would find.
+fn hidden_writer(t: &mut Trial, steps: &str) -> Result<()> {
+    t.start([pod("bystander", "disk:100:100")])?;
+    sleep_s(2.0);
+    t.lab.fill_disk_to(24.0)?;
+    removed(t, steps, 120)
+}
+
+/// Hugepages take memory that kubelet goes on counting as available, and that no eviction frees.
+fn kernel_memory(t: &mut Trial) -> Result<()> {
+    t.start([pod("bystander", "memory:200:200")])?;
+    sleep_s(3.0);
+    let pages = (t.lab.memory_available_mib()? - 150) / 2;
+    t.lab.node(&format!(
+        "for n in $(seq {} 8 {pages}); do echo $n >/proc/sys/vm/nr_hugepages; sleep 0.1; done",
+        pages % 8
+    ))?;
+    t.expect_peace(5.0)?;
+    let status = t.lab.node_json("evictguard status -o json; echo 0 >/proc/sys/vm/nr_hugepages")?;
+    let available =
+        |name| crate::pods::items(&status["signals"]).iter().find(|it| it["signal"] == name)?["available"].as_i64();
+    t.expect(
+        available("realMemory.available") < Some(250 << 20) && available("memory.available") > Some(900 << 20),
+        "the shortage was not seen",
+    );
+    t.expect_log("the cause is outside the pods")
+}
+
+fn import_image(t: &Trial, mib: u32) -> Result<()> {
+    let build = format!(
+        "cd $(mktemp -d); mkdir root; head -c {mib}M /dev/zero >root/data; $OLDPWD/tests/lab/lab image lab.local/spare:1 root image.tar"
+    );
+    t.lab
+        .local(&format!("{build}; $OLDPWD/tests/lab/lab node ctr -n k8s.io images import - <image.tar; rm -r $PWD"))
+        .map(drop)
+}
+
+/// Kubelet makes room by deleting the image, and the guard leaves it to that.
+fn expect_cleanup(t: &mut Trial) -> Result<()> {
+    let deleted = within(60, || Ok(!t.lab.node("ctr -n k8s.io images ls -q")?.contains("spare")))?;
+    t.expect(deleted, "kubelet never deleted the image");
+    t.expect_peace(5.0)
+}
+
+fn image_pulled(t: &mut Trial) -> Result<()> {
+    t.lab.configure_kubelet("", EAGER_CLEANUP)?;
+    t.start([pod("bystander", "disk:200:400 disk:1:5")])?;
+    sleep_s(3.0);
+    t.lab.fill_disk_to(15.6)?;
+    t.expect_peace(8.0)?;
+    import_image(t, 40)?;
+    expect_cleanup(t)
+}
+
+/// A pod's ordinary writing takes a healthy node over the line.
+fn image_spare(t: &mut Trial) -> Result<()> {
+    t.lab.configure_kubelet("", EAGER_CLEANUP)?;
+    import_image(t, 200)?;
+    within(40, || Ok(t.lab.kubectl("get node node1 -o jsonpath={.status.images}")?.contains("spare")))?;
+    sleep_s(2.0);
+    t.start([pod("writer", "disk:200:200 sleep:4 disk:2:80")])?;
+    sleep_s(2.0);
+    t.lab.fill_disk_to(16.0)?;
+    expect_cleanup(t)
+}
