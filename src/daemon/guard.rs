@@ -14,7 +14,9 @@ use super::{Message, Shared, harden, rehearsal};
 use crate::act::probe;
 use crate::config::Config;
 use crate::kubelet::Settings;
-use crate::model::{Command, Happening, KubeletVersion, Mode, News, Report, Rung, Signal, Snapshot, Verdict};
+use crate::model::{
+    Command, Happening, KubeletVersion, Mode, News, Pod, Protection, Report, Rung, Signal, Snapshot, Verdict,
+};
 use crate::node::cgroups::Cgroups;
 use crate::node::clock;
 use crate::node::disk::Filesystems;
@@ -115,8 +117,18 @@ impl Guard {
         }
         sd_notify::notify(&[NotifyState::Stopping]).ok();
         self.finish_tape();
+        let leaving = self.is_being_deleted();
         self.hands.stop();
+        if leaving {
+            self.shared.state_dir.purge().ok();
+        }
         tracing::info!("stopped");
+    }
+
+    /// Whether this is a pod that is going for good. Nothing would come after it to delete its state.
+    fn is_being_deleted(&self) -> bool {
+        let going = |pod: &Arc<Pod>| pod.protection == Some(Protection::Guard) && pod.deleted_by_unix_ms.is_some();
+        std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() && self.state.pods().values().any(going)
     }
 
     /// Says whether to go on.

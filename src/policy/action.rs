@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::choice::Candidate;
 use super::gauge::{Gauge, Mark};
+use super::ledger::Holding;
 use super::turn::Turn;
 use crate::model::text::duration;
 use crate::model::{
@@ -59,6 +60,9 @@ pub struct Action {
     usage: i64,
     peak: i64,
     grew_ms: i64,
+    fell_ms: i64,
+    /// It was picked for its page cache, so that counts as its usage.
+    for_cache: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -74,7 +78,7 @@ pub enum Ending {
 }
 
 impl Action {
-    pub fn new(turn: &Turn, gauge: &Gauge, mark: &Mark, victim: &Candidate) -> Self {
+    pub fn new(turn: &Turn, gauge: &Gauge, mark: &Mark, victim: &Candidate, for_cache: bool) -> Self {
         let pod = victim.pod.clone();
         let mut action = Self {
             signal: gauge.signal,
@@ -94,6 +98,8 @@ impl Action {
             usage: victim.frees(),
             peak: victim.frees(),
             grew_ms: turn.now_ms,
+            fell_ms: turn.now_ms,
+            for_cache,
             pod,
         };
         action.aim_at(gauge, mark);
@@ -165,7 +171,10 @@ impl Action {
         let measured = self.peak - self.usage;
         if self.usage <= self.predicted / 2 {
             let touched = self.is_accepted() || self.stopped.is_some() || self.ask_ms.is_none();
-            return Some(if touched { Ending::Relieved { measured } } else { Ending::Needless });
+            // The rest is waited for while it keeps coming, so that what is reported is all of it.
+            let pause_ms = if self.resource().is_on_disk() { 3_000 } else { 300 };
+            let complete = self.usage <= self.predicted / 20 || turn.now_ms - self.fell_ms > pause_ms;
+            return if touched { complete.then_some(Ending::Relieved { measured }) } else { Some(Ending::Needless) };
         }
         if self.is_overdue(turn.now_ms) {
             return Some(Ending::Unrelieved { measured });
@@ -192,17 +201,12 @@ impl Action {
 
     fn measure(&mut self, gauge: &Gauge) {
         let Some(checkpoint) = gauge.ledger.latest().filter(|it| it.at_ms > self.started_ms) else { return };
-        match checkpoint.pods.get(&self.pod.id) {
-            None => self.usage = 0,
-            Some(None) => {}
-            // It was picked for its cache if that is most of what it had.
-            Some(Some(it)) => {
-                self.usage = if it.real > self.predicted / 2 || self.stopped.is_some() {
-                    it.real
-                } else {
-                    it.counted.max(it.real)
-                }
-            }
+        let Some(holding) = checkpoint.pods.get(&self.pod.id).copied().unwrap_or(Some(Holding::default())) else {
+            return;
+        };
+        let usage = if self.for_cache { holding.counted } else { holding.real };
+        if usage < std::mem::replace(&mut self.usage, usage) {
+            self.fell_ms = checkpoint.at_ms;
         }
         if self.usage > self.peak {
             (self.peak, self.grew_ms) = (self.usage, checkpoint.at_ms);

@@ -209,7 +209,7 @@ impl Response {
         if let Some(same) = replacing.as_ref().filter(|action| action.pod.id == pod.id) {
             return self.actions.push(same.clone());
         }
-        let mut action = Action::new(turn, case.gauge, case.mark, victim);
+        let mut action = Action::new(turn, case.gauge, case.mark, victim, choice.blame.cause == Cause::Cache);
         let verb = match (action.removal, turn.is_dry()) {
             (Removal::Open, false) => "Evicting",
             (Removal::Open, true) => "Would evict",

@@ -15,7 +15,7 @@ pub fn admit(pod: &api::Pod, protect: &Protect, version: KubeletVersion) -> Opti
     if status.is_finished() {
         return None;
     }
-    // Only a node can create a mirror pod, whereas anyone can write the `config.hash` annotation.
+    // A pod that runs can have any `config.hash` annotation, but never this one.
     let static_id = metadata.annotations.get("kubernetes.io/config.mirror");
     let owner = metadata.controller().map(|owner| Owner {
         api_version: owner.api_version.clone(),
@@ -44,6 +44,7 @@ pub fn admit(pod: &api::Pod, protect: &Protect, version: KubeletVersion) -> Opti
         deleted_by_unix_ms: metadata.deletion_timestamp.map(|deadline| deadline.as_millisecond()),
         restarts: matches!(spec.restart_policy.as_str(), "Always" | ""),
         partly_limited: spec.all_containers().any(limited) && !spec.all_containers().all(limited),
+        idle: status.all_containers().all(|container| container.state.running.is_none()),
         container_ids: container_ids.map(|(_, id)| id.to_owned()).collect(),
     })
 }

@@ -169,7 +169,14 @@ impl State {
     }
 
     fn set_pods<'a>(&mut self, pods: impl Iterator<Item = &'a Arc<Pod>>, config: &Config) {
-        self.world.pods = Arc::new(pods.map(|pod| (pod.id.clone(), intake::reprotect(pod, &config.protect))).collect());
+        let mut by_id = BTreeMap::new();
+        for pod in pods {
+            // A made-up mirror pod could name a running pod's UID as its hash, to lend it protection.
+            if *pod.id == pod.api.uid || !by_id.contains_key(&pod.id) {
+                by_id.insert(pod.id.clone(), intake::reprotect(pod, &config.protect));
+            }
+        }
+        self.world.pods = Arc::new(by_id);
         self.pods_changed_ms = self.now_ms;
     }
 

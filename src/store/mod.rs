@@ -67,9 +67,9 @@ impl StateDir {
         self.join(TAINT_FILE).exists()
     }
 
-    /// Deletes the guard's own files, and nothing else that the directory may hold.
+    /// Deletes the guard's own files, but not an operator's pause, nor a journal that still has work in it.
     pub fn purge(&self) -> io::Result<()> {
-        let ours = [PODS_FILE, BRAKES_FILE, TAINT_FILE, "paused", "status.sock"].map(|name| self.join(name));
+        let ours = [PODS_FILE, BRAKES_FILE, TAINT_FILE, "status.sock"].map(|name| self.join(name));
         ours.iter().filter(|path| path.exists()).try_for_each(std::fs::remove_file)?;
         // It stays if it is a mount point.
         std::fs::remove_dir(&self.0).ok();

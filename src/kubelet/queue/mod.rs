@@ -38,7 +38,7 @@ pub fn order(
     let rank = |pod: &Arc<Pod>| {
         let cgroup = census.get(&pod.id);
         // An empty census says nothing about any one pod.
-        let has_stats = census.is_empty() || cgroup.is_some_and(is_running);
+        let has_stats = !pod.idle && (census.is_empty() || cgroup.is_some_and(is_running));
         let usage = match signal.filesystem() {
             _ if !has_stats => None,
             Some(filesystem) => {
