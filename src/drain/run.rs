@@ -108,7 +108,7 @@ impl Run<'_> {
                 anyhow::Ok((*entry != before).then(|| entry.clone()))
             };
             let entries = self.plan.entries.iter_mut().filter(|entry| awaited(entry));
-            let mut steps = stream::iter(entries.map(|entry| step(entry))).buffer_unordered(REQUESTS_AT_ONCE);
+            let mut steps = stream::iter(entries.map(step)).buffer_unordered(REQUESTS_AT_ONCE);
             while let Some(changed) = steps.next().await {
                 changed?.iter().for_each(|entry| (self.show)(Progress::Pod(entry)));
             }

@@ -1,0 +1,165 @@
+//! Times the cluster commands beside kubectl on 500 nodes and 15,000 pods, and weighs a guard's relist.
+//!
+//! ```text
+//! cargo build --release
+//! EVICTGUARD_K8S_BIN=DIRECTORY cargo test --bench cluster -- --nocapture
+//! ```
+//!
+//! It needs GNU time, and about 6 GiB for the API server and kubectl.
+
+#[path = "../tests/control_plane/mod.rs"]
+mod control_plane;
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use control_plane::objects::{node, pod, pod_of, with, workload};
+use control_plane::{ControlPlane, connect, path_of};
+use evictguard::cluster::{self, Change, Write};
+use futures_util::{StreamExt, stream};
+use serde_json::{Value, json};
+
+const NODES: usize = 500;
+const APPS_PER_NODE: usize = 27;
+const ROUNDS: usize = 5;
+
+#[test]
+fn measure() {
+    let plane = ControlPlane::start();
+    populate(&plane);
+    let release = Path::new(env!("CARGO_TARGET_TMPDIR")).join("../release/evictguard");
+    let kubectl = plane.kubectl_command();
+    let commands: [(&Path, &[&str]); 3] = [
+        (kubectl.get_program().as_ref(), &["get", "pods", "-A", "-o", "json"]),
+        (&release, &["validate"]),
+        (&release, &["audit"]),
+    ];
+    // Rounds take the commands in turn, so that none has the machine at a better moment.
+    let rounds = [(); ROUNDS].map(|()| commands.map(|(program, arguments)| timed(&plane, program, arguments)));
+    let medians = [0, 1, 2].map(|command| [0, 1].map(|figure| median(rounds.map(|round| round[command][figure]))));
+    for ((_, arguments), [seconds, mib]) in commands.iter().zip(medians) {
+        let (time, memory) = (100.0 * seconds / medians[0][0], 100.0 * mib / medians[0][1]);
+        println!("{:<22}{seconds:6.1} s ({time:3.0}%) {mib:7.1} MiB ({memory:5.1}%)", arguments.join(" "));
+    }
+
+    let bulk = json!({"metadata": {"annotations": {"bulk": "x".repeat(64 << 10)}}});
+    let large = |node: &str, index| realistic(with(pod("apps-0", &format!("{node}-{index}"), node), bulk.clone()));
+    create_all(&plane, (0..250).map(|index| large("crowded", index)).chain([large("quiet", 0)]));
+    let myself = std::env::current_exe().unwrap();
+    let [quiet, crowded] = ["relist_quiet", "relist_crowded"]
+        .map(|test| median([(); ROUNDS].map(|()| timed(&plane, &myself, &["--ignored", "--exact", test])[1])));
+    println!("a relist of 250 pods of 70 KiB peaks {:.1} MiB above a relist of one", crowded - quiet);
+}
+
+#[test]
+#[ignore = "measure runs it in a process of its own"]
+fn relist_quiet() {
+    assert_eq!(relist("quiet"), 1);
+}
+
+#[test]
+#[ignore = "measure runs it in a process of its own"]
+fn relist_crowded() {
+    assert_eq!(relist("crowded"), 250);
+}
+
+fn relist(node: &str) -> usize {
+    let cluster = connect(std::env::var("KUBECONFIG").unwrap().as_ref());
+    let (mut pods, synced) = (0, tokio::sync::Notify::new());
+    let watch = cluster.watch_pods(node, |change| match change {
+        Change::Listed(_) => pods += 1,
+        Change::Synced => synced.notify_one(),
+        _ => {}
+    });
+    cluster::runtime().unwrap().block_on(async {
+        tokio::select! { () = watch => {}, () = synced.notified() => {} }
+    });
+    pods
+}
+
+/// Seconds on the clock, and peak resident MiB.
+fn timed(plane: &ControlPlane, program: &Path, arguments: &[&str]) -> [f64; 2] {
+    let mut time = Command::new("time");
+    time.args(["-f", "%e %M"]).arg(program).args(arguments).stdout(Stdio::null());
+    time.envs(plane.kubectl_command().get_envs().map(|(key, value)| (key, value.unwrap())));
+    let (code, text) = control_plane::said(time.output().unwrap());
+    assert_eq!(code, 0, "{arguments:?}: {text}");
+    let (seconds, kib) = text.lines().last().unwrap().split_once(' ').unwrap();
+    [seconds.parse().unwrap(), kib.parse::<f64>().unwrap() / 1024.0]
+}
+
+fn median(mut figures: [f64; ROUNDS]) -> f64 {
+    figures.sort_by(f64::total_cmp);
+    figures[ROUNDS / 2]
+}
+
+fn populate(plane: &ControlPlane) {
+    let names: Vec<_> = (0..NODES).map(|index| format!("node-{index:03}")).collect();
+    let image =
+        |index| json!({"names": [format!("registry.test/image-{index}@sha256:{index:064}")], "sizeBytes": 1 << 27});
+    let images = json!({"status": {"images": (0..50).map(image).collect::<Vec<_>>()}});
+    create_all(plane, names.iter().map(|name| with(node(name), images.clone())));
+
+    let critical = json!({
+        "hostNetwork": true,
+        "priorityClassName": "system-node-critical",
+        "tolerations": [{"operator": "Exists"}],
+    });
+    let daemon = |name| plane.create(workload("DaemonSet", "kube-system", name, critical.clone()));
+    let app = |index| {
+        plane.create(workload("ReplicaSet", &format!("apps-{}", index % 9), &format!("app-{index}"), json!({})))
+    };
+    let owners: Vec<_> =
+        ["cilium", "kube-proxy", "disks"].map(daemon).into_iter().chain((0..APPS_PER_NODE).map(app)).collect();
+    create_all(plane, owners.iter().flat_map(|owner| names.iter().map(|node| realistic(pod_of(owner, node)))));
+
+    let sample = plane.get("/api/v1/namespaces/apps-0/pods/app-0-node-000").unwrap().to_string();
+    println!("{NODES} nodes, {} pods of {:.1} KiB", NODES * owners.len(), sample.len() as f64 / 1024.0);
+}
+
+/// Gives a pod two containers with the usual settings, and a status as kubelet writes it.
+fn realistic(pod: Value) -> Value {
+    let since = "2026-01-01T00:00:00Z";
+    let setting =
+        |index| json!({"name": format!("SERVICE_SETTING_{index}"), "value": format!("value-of-setting-{index}")});
+    let container = |name| {
+        json!({
+            "name": name,
+            "image": format!("registry.test/{name}:1.2.3"),
+            "args": ["--listen=:8080", "--log-format=json"],
+            "env": (0..10).map(setting).collect::<Vec<_>>(),
+            "resources": {"requests": {"cpu": "50m", "memory": "128Mi"}, "limits": {"memory": "1Gi"}},
+            "readinessProbe": {"httpGet": {"path": "/readyz", "port": 8080}},
+            "volumeMounts": [{"name": "settings", "mountPath": "/etc/settings", "readOnly": true}],
+        })
+    };
+    let status = |name| {
+        json!({
+            "name": name,
+            "ready": true,
+            "image": format!("registry.test/{name}:1.2.3"),
+            "imageID": format!("registry.test/{name}@sha256:{:064}", 0),
+            "containerID": format!("containerd://{:064}", 0),
+            "state": {"running": {"startedAt": since}},
+        })
+    };
+    let conditions = ["PodScheduled", "PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready"]
+        .map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": since}));
+    let (containers, statuses) = (["main", "sidecar"].map(container), ["main", "sidecar"].map(status));
+    let volumes = json!([{"name": "settings", "configMap": {"name": "settings"}}]);
+    let status = json!({"conditions": conditions, "containerStatuses": statuses, "startTime": since});
+    with(pod, json!({"spec": {"containers": containers, "volumes": volumes}, "status": status}))
+}
+
+/// Many at a time, so that etcd can commit them together.
+fn create_all(plane: &ControlPlane, objects: impl Iterator<Item = Value>) {
+    let cluster = connect(&plane.kubeconfig);
+    let create = async |object: Value| {
+        let path = path_of(&object);
+        cluster.write(Write::Create, path.rsplit_once('/').unwrap().0, &object).await.unwrap();
+        if object["kind"] == "Pod" {
+            cluster.write(Write::Patch, &format!("{path}/status"), &json!({"status": object["status"]})).await.unwrap();
+        }
+    };
+    cluster::runtime().unwrap().block_on(stream::iter(objects).for_each_concurrent(16, create));
+}
