@@ -14,7 +14,8 @@ use super::{Cluster, Failure};
 use crate::model::api;
 use crate::model::text::printable;
 
-/// The server sends a bookmark every minute, so a watch that is silent for longer is opened anew.
+/// The server sends a bookmark every minute, unless nothing of the kind has changed in the whole cluster. A watch that
+/// is silent for longer is renewed, which tells an idle server from a hung one.
 const SILENCE: Duration = Duration::from_secs(80);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -95,7 +96,8 @@ impl Watch<'_> {
         let mut body = self.cluster.open(request.map_err(Failure::garbled)?).await?;
         self.tell(Ok(()), on);
         loop {
-            let line = match body.line(SILENCE).await {
+            // Silence alone casts no doubt on the client, and a new one may run a credential plugin.
+            let line = match tokio::time::timeout(SILENCE, body.line(Duration::MAX)).await.unwrap_or(Ok(None)) {
                 Ok(Some(line)) => line,
                 // Load balancers cut idle streams. Whether the server is down shows at the next request.
                 Ok(None) | Err(Failure::Unreachable { .. }) => return Ok(()),
