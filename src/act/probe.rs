@@ -41,8 +41,7 @@ pub fn unavailable(root: &Root, cgroups: &Cgroups) -> BTreeMap<Rung, String> {
                 .and_then(|()| needs(rustix::fs::access(&own_score, Access::WRITE_OK).is_ok(), "a writable /proc")),
         ),
         (Rung::Trim, writable(&cgroups.memory, "memory.reclaim", "cgroup v2 and Linux 5.19")),
-        // On cgroup v1 only tasks can be held.
-        (Rung::Hold, writable(&cgroups.pids, "pids.max", "the pids controller")),
+        (Rung::Hold, writable(&cgroups.memory, "memory.high", "cgroup v2")),
         (
             Rung::Signal,
             host_pids()

@@ -258,9 +258,9 @@ impl Guard {
         let lacking: Vec<_> = lacking.map(|(rung, why)| format!("{rung} ({why})")).collect();
         self.problems.set("rungs", (!lacking.is_empty()).then(|| format!("unavailable: {}", lacking.join("; "))));
         let mut unavailable: BTreeSet<_> = rungs.keys().copied().collect();
-        // `report` lacks privileges on purpose, but no privilege would give it this.
+        // `report` lacks privileges on purpose, but no privilege would give it these.
         if self.config.mode == Mode::Report && !cgroups.unified {
-            unavailable.insert(Rung::Trim);
+            unavailable.extend([Rung::Trim, Rung::Hold]);
         }
         self.news.push(News::Unavailable(unavailable));
         rungs.extend(self.config.disabled_rungs.iter().map(|&rung| (rung, "disabled in the config".into())));

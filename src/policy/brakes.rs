@@ -78,3 +78,38 @@ impl Brakes {
         };
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Owner, PodRef};
+
+    fn replica(uid: &str) -> Pod {
+        let owner = Some(Owner { uid: "set".into(), ..Owner::default() });
+        Pod { api: PodRef { uid: uid.into(), owner, ..PodRef::default() }, ..Pod::default() }
+    }
+
+    #[test]
+    fn a_culprit_that_comes_back_passes_the_cap_but_its_steady_siblings_do_not() {
+        let mut brakes = Brakes::default();
+        brakes.count_victim(&replica("a"), true, 0);
+        let forbid = |growing, now_ms| brakes.forbid(Resource::Memory, &replica("b"), growing, 1, now_ms);
+        assert_eq!(
+            [forbid(true, 1), forbid(false, 1), forbid(false, VICTIM_WINDOW_MS)],
+            [None, Some(Obstacle::VictimCap), None]
+        );
+    }
+
+    #[test]
+    fn three_failures_open_one_breaker_and_a_failed_retry_opens_it_again() {
+        let mut brakes = Brakes::default();
+        for failure in 1..=3 {
+            assert!(!brakes.is_open(Resource::Disk, failure));
+            brakes.count_ending(Resource::Disk, false, failure);
+        }
+        assert!(brakes.is_open(Resource::Disk, 4) && !brakes.is_open(Resource::Memory, 4));
+        assert!(!brakes.is_open(Resource::Disk, 3 + OPEN_MS));
+        brakes.count_ending(Resource::Disk, false, 3 + OPEN_MS);
+        assert!(brakes.is_open(Resource::Disk, 4 + OPEN_MS));
+    }
+}

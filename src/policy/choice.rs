@@ -68,7 +68,7 @@ pub fn choose(world: &World, gauge: &Gauge, mark: Option<&Mark>, growth: Option<
         })
         .collect();
     let shortfall = mark.filter(|_| headroom < 0).map_or(0, |mark| mark.minimum_reclaim - headroom);
-    let smallest_useful = gauge.step() / 2;
+    let smallest_useful = gauge.least();
     let need = (shortfall + coming_growth(resource, &candidates, blame.rate, headroom)).max(smallest_useful);
     let will_be_eligible = |it: &Candidate| it.is_growing() && -it.excess(resource) < headroom.max(1);
     let a_grower_will_do = candidates.iter().any(will_be_eligible);

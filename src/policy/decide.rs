@@ -35,10 +35,10 @@ impl Case<'_> {
     fn is_borne_out(&self, turn: &Turn, choice: &Choice) -> bool {
         let (blame, headroom) = (&choice.blame, self.headroom());
         let on_floor = self.mark.kind == LineKind::Floor;
-        let deep = on_floor && self.gauge.reading.available < self.mark.level / 2;
-        let strained = deep || (self.thrashing && self.resource() == Resource::Memory);
+        let below = |quarters| on_floor && self.gauge.reading.available < self.mark.level / 4 * quarters;
+        let strained = below(2) || (self.thrashing && self.resource() == Resource::Memory);
         if blame.cause == Cause::Standing {
-            let harmful = if on_floor { strained } else { turn.world.protected_is_next(self.gauge.signal) };
+            let harmful = if on_floor { strained && below(3) } else { turn.world.protected_is_next(self.gauge.signal) };
             // On disk, kubelet's image cleanup may be about to free the space.
             return headroom < 0
                 && harmful
@@ -50,6 +50,30 @@ impl Case<'_> {
             self.gauge.signal == Signal::RealMemory && !strained && scale(blame.present_rate, 120, 1) < self.mark.level;
         let lead_ms = turn.config.timing.lead.as_millis() as i64;
         !drifting && (headroom < 0 || scale(blame.present_rate, 2 * lead_ms, 1_000) >= headroom)
+    }
+
+    /// Whether holds could still stop the growth in time if they came later. The pods may yet stop by themselves.
+    fn can_wait_for_hold(&self, turn: &Turn, choice: &Choice) -> bool {
+        let growers = || choice.order.iter().filter(|it| it.is_growing());
+        let all_holdable = choice.blame.cause == Cause::Pods && growers().count() == choice.blame.growers.len();
+        let victim_grows = choice.order.first().is_some_and(Candidate::is_growing);
+        let creep = match self.resource() {
+            Resource::Pids => 0,
+            // `memory.high` bites with the square of the excess: a pod gains about 4% during a grace period.
+            Resource::Memory => growers().map(|it| it.frees() / 16 + (8 << 20)).sum(),
+            Resource::Disk | Resource::Inodes => return false,
+        };
+        // The case is heard again after a step or half a second, whichever comes first.
+        let needed = creep + choice.blame.rate / 8 + choice.blame.rate.min(2 * self.gauge.step());
+        let has_hold = turn.counts_on(Rung::Hold) && turn.counts_on(Rung::Signal);
+        has_hold && all_holdable && victim_grows && self.mark.kind != LineKind::Soft && self.headroom() > needed
+    }
+
+    /// Whether a pod that would do is terminating already, with a deadline that comes before the line.
+    fn relief_comes_in_time(&self, turn: &Turn, choice: &Choice) -> bool {
+        let left_ms = self.gauge.reached_in_ms(self.headroom()).unwrap_or(i64::MAX).min(30_000);
+        let mut deadlines = choice.order.iter().filter_map(|candidate| candidate.pod.deleted_by_unix_ms);
+        deadlines.any(|deadline_ms| (0..left_ms).contains(&(deadline_ms - turn.unix_ms)))
     }
 
     fn decline(&self, turn: &mut Turn, choice: &Choice, obstacle: Obstacle, pod: Option<&Pod>, why: &str) {
@@ -65,7 +89,7 @@ impl Response {
     /// is not made again.
     pub(super) fn decide(&mut self, turn: &mut Turn, case: &Case, replacing: Option<Action>) {
         let (gauge, resource) = (case.gauge, case.resource());
-        let choice = choose(turn.world, gauge, Some(case.mark), gauge.ledger.growth(gauge.step()).as_ref());
+        let choice = choose(turn.world, gauge, Some(case.mark), gauge.growth().as_ref());
         let cause = &choice.blame.cause;
         if let Some((obstacle, why)) = foreign_cause(&choice.blame, resource) {
             let pod = if let Cause::Protected(pod) = cause { Some(&**pod) } else { None };
@@ -87,11 +111,14 @@ impl Response {
             }
             return;
         }
+        if replacing.is_none() && self.actions.is_empty() && case.can_wait_for_hold(turn, &choice) {
+            return;
+        }
         if *cause == Cause::Cache && !turn.world.protected_is_next(gauge.signal) {
             let why = "the growth is page cache, which only kubelet counts, and no protected pod is next in its queue";
             return case.decline(turn, &choice, Obstacle::CacheOnly, None, why);
         }
-        if !self.join_running(turn, case, &choice) {
+        if !self.join_running(turn, case, &choice) && !case.relief_comes_in_time(turn, &choice) {
             match self.pick(turn, case, &choice) {
                 Ok(victim) => self.begin(turn, case, &choice, victim, replacing),
                 Err((obstacle, pod, why)) => case.decline(turn, &choice, obstacle, pod, &why),
@@ -121,9 +148,7 @@ impl Response {
                 || action.signal.filesystem() == case.gauge.signal.filesystem()
         };
         for action in self.actions.iter_mut().filter(|it| it.resource() == case.resource() && same_device(it)) {
-            if action.kind == LineKind::Soft && case.mark.kind != LineKind::Soft {
-                action.aim_at(case.gauge, case.mark);
-            }
+            case.gauge.marks.iter().filter(|mark| mark.due_ms.is_some()).for_each(|mark| action.mind(case.gauge, mark));
             hold_growers(turn, action, choice);
             (relief, running) = (relief + action.relief_on_its_way(turn.now_ms), true);
         }
@@ -138,23 +163,12 @@ impl Response {
         choice: &'a Choice,
     ) -> Result<&'a Candidate, (Obstacle, Option<&'a Pod>, String)> {
         let local = case.mark.kind != LineKind::Soft && turn.counts_on(Rung::Signal);
-        let left_ms = case.gauge.reached_in_ms(case.headroom()).unwrap_or(i64::MAX).min(30_000);
         let (mut last_resort, mut hindrance) = (None, None);
         let only_growers = self.actions.iter().any(|action| action.resource() == case.resource());
         let order = choice.order.iter().filter(|it| !self.is_victim(&it.pod.id) && (it.is_growing() || !only_growers));
-        for candidate in order.clone() {
-            let ends_in_ms = candidate.pod.deleted_by_unix_ms.map(|deadline_ms| deadline_ms - turn.unix_ms);
-            if ends_in_ms.is_some_and(|ms| (0..left_ms).contains(&ms)) {
-                return Err((
-                    Obstacle::Terminating,
-                    Some(&candidate.pod),
-                    format!("{} ends in time", candidate.pod.api),
-                ));
-            }
-        }
         for candidate in order {
             let pod = &*candidate.pod;
-            let (obstacle, why) = match self.rebuff(&pod.id, turn.now_ms) {
+            let (obstacle, why) = match self.rebuff(candidate, turn.now_ms) {
                 _ if pod.deleted_by_unix_ms.is_some() && !local => {
                     (Obstacle::Terminating, "is already terminating, and that cannot be hurried")
                 }
@@ -242,9 +256,8 @@ impl Response {
 }
 
 fn hold_growers(turn: &Turn, action: &mut Action, choice: &Choice) {
-    // Cache gets past a hold, and a writer is frozen only as a prelude to its kill.
-    let helps = choice.blame.cause == Cause::Pods && !action.resource().is_on_disk();
-    if helps && action.kind != LineKind::Soft && turn.may(Rung::Hold) {
+    // Cache gets past a hold.
+    if choice.blame.cause == Cause::Pods && action.kind != LineKind::Soft && turn.may(Rung::Hold) {
         for grower in choice.order.iter().filter(|it| it.is_growing()) {
             action.hold(&grower.pod.id);
         }

@@ -26,12 +26,10 @@ pub fn situation(gauge: &Gauge, mark: &Mark) -> String {
 
 /// "it holds 2.1Gi on a request of 0 at priority 1000, and grows 40Mi/s"
 pub fn merits(victim: &Candidate, resource: Resource) -> String {
-    let (usage, request) = (resource.show(victim.frees()), resource.show(victim.pod.requests.of(resource)));
-    let holds = match resource {
-        Resource::Memory | Resource::Disk => format!("{usage} on a request of {request}"),
-        Resource::Inodes => format!("{usage} inodes"),
-        Resource::Pids => format!("{usage} tasks"),
-    };
+    let mut holds = resource.amount(victim.frees());
+    if matches!(resource, Resource::Memory | Resource::Disk) {
+        holds += &format!(" on a request of {}", resource.show(victim.pod.requests.of(resource)));
+    }
     let why = match victim.growth_per_s {
         Some(rate) => format!("grows {}/s", resource.show(rate)),
         None => "is the lowest in priority of those that free enough".to_owned(),

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::ledger::Ledger;
+use super::ledger::{Growth, Ledger};
 use super::trend::{Trend, scale};
 use crate::config::{Config, Floors};
 use crate::model::{Line, LineKind, LineView, Reading, Resource, Signal, SignalView};
@@ -57,6 +57,15 @@ impl Gauge {
     /// The smallest change that is not noise: 0.5% of capacity.
     pub fn step(&self) -> i64 {
         (self.reading.capacity / 200).max(1)
+    }
+
+    /// The smallest amount that is worth a pod. A step of a large node can be more than its whole floor.
+    pub fn least(&self) -> i64 {
+        self.marks.iter().map(|mark| mark.level / 8).fold(self.step() / 2, i64::min).max(1)
+    }
+
+    pub fn growth(&self) -> Option<Growth> {
+        self.ledger.growth(self.step(), self.least() / 4 + 1)
     }
 
     /// What may be used up while a pod stops. The fall over the whole lead bounds it too, so a spike counts for no

@@ -54,6 +54,8 @@ impl Checkpoint {
 pub struct Ledger {
     /// The latest checkpoint at each step above the present level, highest first, and last the present one.
     steps: Vec<Checkpoint>,
+    /// Where it stood highest, which serves until it has fallen a whole step.
+    peak: Option<Checkpoint>,
     /// When the signal came to its present step.
     arrived_ms: i64,
     /// Two checkpoints that take turns, so that one is always a little old.
@@ -88,6 +90,9 @@ impl Ledger {
         if self.newer.as_ref().is_none_or(|newer| checkpoint.at_ms - newer.at_ms >= PRESENT_MS) {
             self.older = self.newer.replace(checkpoint.clone());
         }
+        if self.peak.as_ref().is_none_or(|peak| checkpoint.level >= peak.level) {
+            self.peak = Some(checkpoint.clone());
+        }
         self.steps.retain(|kept| step_of(kept) > step_of(&checkpoint));
         // One step more than is looked back, because noise lifts the level again.
         let far = self.steps.iter().rposition(|kept| kept.level - checkpoint.level >= (STEPS_BACK + 1) * step);
@@ -110,10 +115,14 @@ impl Ledger {
         leap > 2 * STEPS_BACK * step && now_ms - self.arrived_ms < 200
     }
 
-    /// `None` while the signal has never been seen a step higher.
-    pub fn growth(&self, step: i64) -> Option<Growth> {
-        let near = self.above(step)?;
-        let far = self.above(STEPS_BACK * step).or(self.steps.first())?;
+    /// `None` while the signal has never been seen to fall by `least`.
+    pub fn growth(&self, step: i64, least: i64) -> Option<Growth> {
+        let level = self.latest()?.level;
+        let near = self.above(step).or(self.peak.as_ref().filter(|peak| peak.level - level >= least))?;
+        let far = self
+            .above(STEPS_BACK * step)
+            .or(self.steps.first().filter(|first| first.level > near.level))
+            .unwrap_or(near);
         let present = self.older.as_ref().filter(|older| older.at_ms > near.at_ms).unwrap_or(near);
         Some(share_out(self.latest()?, far, near, present))
     }
@@ -159,20 +168,21 @@ mod tests {
     #[test]
     fn a_leak_of_days_is_charged_to_its_pod_in_bounded_space() {
         let ledger = ledger((0..400).map(|hour| (hour * 3_600_000, Some(500), hour)));
-        let growth = ledger.growth(STEP).unwrap();
+        let growth = ledger.growth(STEP, STEP).unwrap();
         assert_eq!(growth.pods.keys().map(|pod| &**pod).collect::<Vec<_>>(), ["b"]);
         assert!(growth.pods["b"].ongoing && ledger.steps.len() <= 8);
     }
 
     #[test]
     fn a_pod_that_has_stopped_is_not_blamed_for_the_next_one() {
-        let growth = ledger([(0, Some(0), 0), (1_000, Some(500), 0), (9_000, Some(500), 15)]).growth(STEP).unwrap();
+        let growth =
+            ledger([(0, Some(0), 0), (1_000, Some(500), 0), (9_000, Some(500), 15)]).growth(STEP, STEP).unwrap();
         assert!(!growth.pods["a"].ongoing && growth.pods["b"].ongoing);
     }
 
     #[test]
     fn a_missing_reading_is_not_growth_from_zero() {
-        let growth = ledger([(0, None, 0), (1_000, Some(500), 50)]).growth(STEP).unwrap();
+        let growth = ledger([(0, None, 0), (1_000, Some(500), 50)]).growth(STEP, STEP).unwrap();
         assert!(!growth.pods.contains_key("a"));
     }
 }

@@ -41,7 +41,7 @@ use self::response::Response;
 use self::turn::{Said, Turn};
 use self::world::World;
 use crate::config::{Config, Floors, Protect};
-use crate::model::{Command, DiskLayout, News, Pod, PodId, Readings, Resource, Signal, Snapshot};
+use crate::model::{Command, DiskLayout, News, Pod, PodId, Reading, Readings, Resource, Signal, Snapshot};
 
 /// Pods' figures older than this do not justify an action, unless the signal has stood still since.
 const MEASURED_WITHIN_MS: i64 = 300;
@@ -183,7 +183,7 @@ impl State {
     fn read(&mut self, config: &Config, readings: &Readings, lines_changed: bool) {
         let layout = self.world.layout();
         for &signal in Signal::ALL {
-            let reading = readings.get(&signal).copied();
+            let reading = readings.get(&signal).copied().filter(Reading::is_possible);
             let old = self.gauges.get(&signal).map(|gauge| gauge.reading);
             let Some(reading) = reading.or(old) else { continue };
             let gauge = self.gauges.entry(signal).or_insert_with(|| Gauge::new(signal, reading));
@@ -205,7 +205,7 @@ impl State {
     fn checkpoint(&mut self, at_ms: i64, readings: &Readings, on_disk: bool) {
         for (signal, reading) in readings.iter().filter(|(signal, _)| signal.resource().is_on_disk() == on_disk) {
             let acting = self.response.actions.iter().any(|action| action.signal == *signal);
-            let Some(gauge) = self.gauges.get_mut(signal) else { continue };
+            let Some(gauge) = self.gauges.get_mut(signal).filter(|_| reading.is_possible()) else { continue };
             // A signal with no line is kept only if it is the one that stands for its resource in `rank`.
             if acting || !gauge.marks.is_empty() || has_floor(*signal, DiskLayout::Single) {
                 let pods = Arc::new(self.world.holdings(*signal));

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::action::{Action, Ending, Removal};
 use super::brakes::Brakes;
+use super::choice::Candidate;
 use super::gauge::Gauge;
 use super::relapse::Relapses;
 use super::trim::Trims;
@@ -31,6 +32,8 @@ pub struct Response {
     pub steer_until_ms: Option<i64>,
     relapses: Relapses,
     rebuffs: BTreeMap<PodId, (Rebuff, i64)>,
+    /// When the API server last left an eviction unanswered, unless it has answered one since.
+    unanswered_ms: Option<i64>,
     held: BTreeSet<(PodId, Resource)>,
     steering: bool,
 }
@@ -41,9 +44,13 @@ impl Response {
     }
 
     /// A rebuff that still puts the pod behind the others.
-    pub fn rebuff(&self, pod: &PodId, now_ms: i64) -> Option<Rebuff> {
-        let &(rebuff, at_ms) = self.rebuffs.get(pod)?;
-        (now_ms - at_ms < if rebuff == Rebuff::NoRelief { 60_000 } else { 5_000 }).then_some(rebuff)
+    pub fn rebuff(&self, candidate: &Candidate, now_ms: i64) -> Option<Rebuff> {
+        let own = self.rebuffs.get(&candidate.pod.id).filter(|&&(rebuff, at_ms)| {
+            now_ms - at_ms < if rebuff == Rebuff::NoRelief || !candidate.is_growing() { 30_000 } else { 5_000 }
+        });
+        // A silent server may still act on each request when it returns, so it is not asked for one pod after another.
+        let silent = !candidate.is_growing() && self.unanswered_ms.is_some_and(|at_ms| now_ms - at_ms < 30_000);
+        own.map(|&(rebuff, _)| rebuff).or(silent.then_some(Rebuff::Api))
     }
 
     pub fn was_rebuffed(&self, pod: &PodId) -> bool {
@@ -54,7 +61,10 @@ impl Response {
     pub fn hear(&mut self, turn: &mut Turn, outcome: &Outcome) -> Option<Action> {
         match outcome.rung {
             Rung::Trim => self.trims.hear(outcome, turn.now_ms),
-            Rung::Evict => self.relapses.hear(turn, outcome),
+            Rung::Evict => {
+                self.unanswered_ms = (outcome.verdict == Verdict::Unanswered).then_some(turn.now_ms);
+                self.relapses.hear(turn, outcome);
+            }
             Rung::Hold if outcome.verdict != Verdict::Done => {
                 let holders = self.actions.iter_mut().filter(|action| action.resource() == outcome.resource);
                 holders.for_each(|action| action.lose_hold(&outcome.pod));
@@ -94,7 +104,7 @@ impl Response {
             action.held.retain(|id| {
                 turn.may(Rung::Hold) && turn.world.pods.get(id).is_none_or(|pod| pod.protection.is_none())
             });
-            let ending = action.advance(turn, &gauges[&action.signal]);
+            let ending = action.advance(turn, gauges);
             if !action.counted && (action.is_accepted() || action.stopped.is_some()) {
                 action.counted = true;
                 self.rebuffs.remove(&action.pod.id);
@@ -118,13 +128,10 @@ impl Response {
         if action.stopped.is_some() && action.removal == Removal::Open {
             self.relapses.count_kill(&action.pod.id, resource, turn.now_ms);
         }
-        let (freed, expected) = (resource.show(measured), resource.show(predicted));
+        let (freed, expected) = (resource.amount(measured), resource.show(predicted));
         let took = duration(turn.now_ms - action.started_ms);
         let only = if relieved { "" } else { "only " };
-        let message = format!(
-            "{} gave back {only}{freed} of {resource} within {took}; {expected} was predicted.",
-            action.pod.api
-        );
+        let message = format!("{} gave back {only}{freed} within {took}; {expected} was predicted.", action.pod.api);
         turn.report(Happening::Ended { relieved, predicted, measured }, resource, Some(&action.pod), message);
     }
 

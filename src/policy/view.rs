@@ -20,8 +20,8 @@ impl State {
         let gauges = self.gauges.values().filter(|it| it.signal.resource() == resource && it.ledger.latest().is_some());
         let gauge = gauges.min_by_key(share_left)?;
         // Far from a line, an old fall says nothing about who would be picked now.
-        let growth = gauge.due().and_then(|_| gauge.ledger.growth(gauge.step()));
-        let growth = growth.or_else(|| gauge.ledger.present_growth().filter(|it| it.total >= gauge.step() / 16));
+        let growth = gauge.due().and_then(|_| gauge.growth());
+        let growth = growth.or_else(|| gauge.ledger.present_growth().filter(|it| it.total > gauge.least() / 8));
         Some(explain::orders(&self.world, gauge, &choose(&self.world, gauge, gauge.marks.first(), growth.as_ref())))
     }
 

@@ -1,21 +1,20 @@
-//! One victim's way up the ladder, until its usage falls.
+//! One victim, from the decision until its usage falls.
 
-use std::collections::BTreeSet;
+mod ladder;
+mod tripwire;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use self::tripwire::Tripwire;
 use super::choice::Candidate;
 use super::gauge::{Gauge, Mark};
 use super::ledger::Holding;
 use super::turn::Turn;
-use crate::model::text::duration;
-use crate::model::{
-    Command, Happening, LineKind, Obstacle, Outcome, Pod, PodId, Resource, Rung, Signal, Stop, Verdict,
-};
+use crate::model::{Command, LineKind, Outcome, Pod, PodId, Resource, Rung, Signal, Stop, Verdict};
 
-/// How long the API server has to answer before the guard goes on without it.
-const API_PATIENCE_MS: i64 = 4_000;
 const RETRY_MS: i64 = 2_000;
 /// What kubelet and the runtime add to a grace period.
 const TEARDOWN_MS: i64 = 3_000;
@@ -46,19 +45,21 @@ pub struct Action {
     pub removal: Removal,
     /// The pods that are braked meanwhile. The victim is one only if it is growing.
     pub held: BTreeSet<PodId>,
-    /// Those that could not be, as on cgroup v1.
+    /// Those that write to the disk. A frozen pod cannot shut down, so they are held only when time has run out.
+    writers: BTreeSet<PodId>,
+    /// Those that the kernel would not hold.
     unholdable: BTreeSet<PodId>,
     pub stopped: Option<(Stop, i64)>,
     /// Whether the brakes have counted the victim.
     pub counted: bool,
     grace_s: i64,
-    /// The headroom at which waiting is no longer safe.
-    slip_headroom: i64,
+    tripwires: Vec<Tripwire>,
     /// When to ask the API server next. `None` while a request is out.
     ask_ms: Option<i64>,
     overriding: bool,
     usage: i64,
     peak: i64,
+    measured_ms: i64,
     grew_ms: i64,
     fell_ms: i64,
     /// It was picked for its page cache, so that counts as its usage.
@@ -92,17 +93,19 @@ impl Action {
             stopped: None,
             counted: false,
             grace_s: pod.grace_s.clamp(1, turn.max_grace_s()),
-            slip_headroom: 0,
+            tripwires: Vec::new(),
+            writers: BTreeSet::new(),
             ask_ms: Some(turn.now_ms),
             overriding: false,
             usage: victim.frees(),
             peak: victim.frees(),
+            measured_ms: turn.now_ms,
             grew_ms: turn.now_ms,
             fell_ms: turn.now_ms,
             for_cache,
             pod,
         };
-        action.aim_at(gauge, mark);
+        action.mind(gauge, mark);
         let can_hurry = mark.kind != LineKind::Soft && turn.counts_on(Rung::Signal);
         if action.pod.deleted_by_unix_ms.is_some() {
             action.removal = Removal::Accepted { at_ms: turn.now_ms };
@@ -117,12 +120,15 @@ impl Action {
         action
     }
 
-    /// Ties the action to a line: its first, or a hard one that has come due while a soft one was being handled.
-    pub fn aim_at(&mut self, gauge: &Gauge, mark: &Mark) {
-        let headroom = gauge.headroom(mark);
-        let least_slack = (2 * gauge.step()).min(mark.level / 4);
-        (self.signal, self.kind) = (gauge.signal, mark.kind);
-        self.slip_headroom = (headroom / 4).min(headroom - least_slack);
+    /// Takes in a line that has come due. An action that began at a soft line becomes one for the harder line.
+    pub fn mind(&mut self, gauge: &Gauge, mark: &Mark) {
+        if mark.kind == LineKind::Soft || self.tripwires.iter().any(|it| it.is_for(gauge, mark)) {
+            return;
+        }
+        if self.kind == LineKind::Soft {
+            (self.signal, self.kind) = (gauge.signal, mark.kind);
+        }
+        self.tripwires.push(Tripwire::new(gauge, mark));
     }
 
     pub fn resource(&self) -> Resource {
@@ -135,7 +141,7 @@ impl Action {
 
     /// Whether it has gone too far for another victim to take its place.
     pub fn is_forced(&self) -> bool {
-        self.overriding || (self.resource().is_on_disk() && !self.held.is_empty())
+        self.overriding || (self.resource().is_on_disk() && self.held.contains(&self.pod.id))
     }
 
     /// What the victim has yet to give back, for as long as that can be believed.
@@ -144,9 +150,10 @@ impl Action {
         if now_ms <= since_ms + self.grace_s * 1_000 + TEARDOWN_MS { self.usage } else { 0 }
     }
 
-    /// Says whether the hold is new.
-    pub fn hold(&mut self, pod: &PodId) -> bool {
-        !self.unholdable.contains(pod) && self.held.insert(pod.clone())
+    pub fn hold(&mut self, pod: &PodId) {
+        if !self.unholdable.contains(pod) {
+            if self.resource().is_on_disk() { &mut self.writers } else { &mut self.held }.insert(pod.clone());
+        }
     }
 
     pub fn lose_hold(&mut self, pod: &PodId) {
@@ -166,7 +173,8 @@ impl Action {
         }
     }
 
-    pub fn advance(&mut self, turn: &mut Turn, gauge: &Gauge) -> Option<Ending> {
+    pub fn advance(&mut self, turn: &mut Turn, gauges: &BTreeMap<Signal, Gauge>) -> Option<Ending> {
+        let gauge = &gauges[&self.signal];
         self.measure(gauge);
         let measured = self.peak - self.usage;
         if self.usage <= self.predicted / 2 {
@@ -182,18 +190,16 @@ impl Action {
         let headroom = gauge.mark(self.kind).map(|mark| gauge.headroom(mark));
         let far = headroom.is_none_or(|headroom| headroom > 2 * gauge.max_margin(turn.config).max(gauge.step()));
         let untouched = !self.is_accepted() && self.stopped.is_none();
-        let cleared = if self.kind == LineKind::Soft {
-            headroom > Some(0)
-        } else {
-            self.has_stopped(turn.now_ms) && headroom > Some(0)
-        };
+        let cleared =
+            if self.kind == LineKind::Soft { headroom > Some(0) } else { self.has_stopped() && headroom > Some(0) };
         if untouched && self.ask_ms.is_some() && (far || cleared) {
             return Some(Ending::Needless);
         }
         if far {
             self.held.clear();
-        } else if self.kind != LineKind::Soft && gauge.is_fresh(turn.now_ms) && !cleared || self.stopped.is_some() {
-            self.escalate(turn, headroom.is_some_and(|headroom| headroom < self.slip_headroom));
+        } else if self.stopped.is_some() || (self.kind != LineKind::Soft && gauge.is_fresh(turn.now_ms) && !cleared) {
+            let tripped = self.tripwires.iter_mut().filter_map(|it| it.is_tripped(gauges).then_some(())).count();
+            self.escalate(turn, tripped > 0);
         }
         self.ask(turn);
         None
@@ -204,6 +210,7 @@ impl Action {
         let Some(holding) = checkpoint.pods.get(&self.pod.id).copied().unwrap_or(Some(Holding::default())) else {
             return;
         };
+        self.measured_ms = checkpoint.at_ms;
         let usage = if self.for_cache { holding.counted } else { holding.real };
         if usage < std::mem::replace(&mut self.usage, usage) {
             self.fell_ms = checkpoint.at_ms;
@@ -214,9 +221,9 @@ impl Action {
     }
 
     /// Whether a victim that was growing has stopped of its own accord. Behind a wall that cannot be seen.
-    fn has_stopped(&self, now_ms: i64) -> bool {
+    fn has_stopped(&self) -> bool {
         let walled = self.held.contains(&self.pod.id) && self.resource() != Resource::Memory;
-        self.growing && !walled && !self.is_accepted() && now_ms - self.grew_ms > STOPPED_MS
+        self.growing && !walled && !self.is_accepted() && self.measured_ms - self.grew_ms > STOPPED_MS
     }
 
     fn is_overdue(&self, now_ms: i64) -> bool {
@@ -236,101 +243,6 @@ impl Action {
             Resource::Pids => true,
             Resource::Disk | Resource::Inodes => false,
         }
-    }
-
-    fn escalate(&mut self, turn: &mut Turn, slipped: bool) {
-        let age_ms = turn.now_ms - self.started_ms;
-        let grace_ms = self.grace_s * 1_000;
-        // A frozen pod cannot shut down, so a writer is frozen only when time has run out.
-        if slipped
-            && self.growing
-            && self.resource().is_on_disk()
-            && turn.may(Rung::Hold)
-            && self.hold(&self.pod.id.clone())
-        {
-            self.announce(turn, "froze it, because it is still writing and the line is near");
-        }
-        let frozen = self.resource().is_on_disk() && self.held.contains(&self.pod.id);
-        let why = |waited: &str| {
-            if slipped { "the line is near".to_owned() } else { format!("{waited} {}", duration(age_ms)) }
-        };
-        match self.removal {
-            Removal::Accepted { at_ms } => {
-                let overdue = turn.now_ms > at_ms + grace_ms + TEARDOWN_MS && !self.resource().is_on_disk();
-                if slipped || frozen || overdue {
-                    self.stop(turn, Stop::Kill, &why("it has been stopping for"));
-                }
-            }
-            Removal::InPlace if slipped || age_ms > grace_ms => {
-                self.stop(turn, Stop::Kill, &why("it has been stopping for"))
-            }
-            Removal::InPlace => self.stop(turn, Stop::Term, "a DaemonSet's pod restarts in place"),
-            // Going round the API goes round budgets, which is for the pod that causes the shortage alone.
-            _ if !self.growing => {}
-            Removal::Refused => {
-                let held_too_long = self.held.contains(&self.pod.id) && age_ms > turn.max_grace_s() * 1_000;
-                if !self.overriding && (slipped || held_too_long) && turn.may(Rung::Override) {
-                    (self.overriding, self.ask_ms) = (true, Some(turn.now_ms));
-                    self.announce(
-                        turn,
-                        "overriding its disruption budget: it is the one growing, and no other pod would do",
-                    );
-                }
-                if slipped && self.overriding && self.kill_frees(turn) {
-                    self.stop(turn, Stop::Kill, "the line is near");
-                }
-            }
-            Removal::Open if !slipped && age_ms < API_PATIENCE_MS => {}
-            Removal::Open if !self.kill_frees(turn) && self.held.contains(&self.pod.id) => {
-                if age_ms >= API_PATIENCE_MS {
-                    turn.mention(
-                        Happening::Blocked(Obstacle::KillFreesNothing),
-                        self.resource(),
-                        Some(&self.pod),
-                        || {
-                            format!(
-                                "Holding {} until the API server evicts it: its files would outlive a kill.",
-                                self.pod.api
-                            )
-                        },
-                    );
-                }
-            }
-            // Unheld and not yet near the line, it may still stop by itself.
-            Removal::Open if !slipped && !self.held.contains(&self.pod.id) => {}
-            Removal::Open => {
-                // A Job that exits 0 on SIGTERM would count as complete.
-                let last_ms = if self.pod.restarts { API_PATIENCE_MS + grace_ms } else { grace_ms };
-                if slipped || age_ms >= last_ms {
-                    self.stop(turn, Stop::Kill, &why("the API server has not evicted it in"));
-                } else if self.pod.restarts {
-                    self.stop(turn, Stop::Term, &why("the API server has not evicted it in"));
-                }
-            }
-        }
-    }
-
-    fn stop(&mut self, turn: &mut Turn, stop: Stop, why: &str) {
-        // A kill is repeated while it has not worked: a container may have restarted, or been unknown at first.
-        let sent = self.stopped.is_some_and(|(sent, _)| sent >= stop);
-        let repeat = sent
-            && stop == Stop::Kill
-            && turn.now_ms - self.grew_ms < 100
-            && self.stopped.is_some_and(|(_, ms)| self.grew_ms > ms + 300);
-        if !turn.may(Rung::Signal) || (sent && !repeat) {
-            return;
-        }
-        turn.commands.push(Command::Signal { pod: self.pod.id.clone(), resource: self.resource(), stop });
-        if !sent {
-            self.stopped = Some((stop, turn.now_ms));
-            self.announce(turn, &format!("sent {stop} to its containers, because {why}"));
-        }
-    }
-
-    fn announce(&self, turn: &mut Turn, what: &str) {
-        let message =
-            format!("{} holds {} of {}; {what}.", self.pod.api, self.resource().show(self.usage), self.resource());
-        turn.report(Happening::Escalated, self.resource(), Some(&self.pod), message);
     }
 
     fn ask(&mut self, turn: &mut Turn) {
