@@ -10,14 +10,16 @@ use crate::lab::{Lab, sleep_s, within};
 use crate::pods::{Pod, fate, items, name};
 
 const WORST_STALL_MS: f64 = 500.0;
-/// Kubelet looks every 10 s, so whatever it was going to do shows within this long.
-pub const KUBELET_ROUND_S: f64 = 11.0;
+/// Long enough for a second, needless action to show.
+const AFTERMATH_S: f64 = 4.0;
 
 pub struct Trial<'a> {
     pub lab: &'a Lab,
     pub guard: Guard,
     /// The scenario starves the node on purpose, in a way that no eviction can help.
     pub harm_is_expected: bool,
+    /// The scenario crosses a line that kubelet deals with by deleting images.
+    pub crossing_is_expected: bool,
     /// Figures for the result.
     pub notes: BTreeMap<String, Value>,
     pub faults: Vec<String>,
@@ -39,6 +41,7 @@ impl<'a> Trial<'a> {
             lab,
             guard,
             harm_is_expected: false,
+            crossing_is_expected: false,
             notes: BTreeMap::new(),
             faults: Vec::new(),
             memory_line_mib: memory_line_mib.into(),
@@ -98,7 +101,7 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// Waits for the culprit to leave the node, and then for kubelet to have its turn.
+    /// Waits for the culprit to leave the node, and a moment more.
     pub fn expect_removal(&mut self, seconds: u64) -> Result<()> {
         let is_gone = |fate: &String| !fate.starts_with("killed") && fate != "Pending";
         let (removed, hurt) =
@@ -107,7 +110,7 @@ impl<'a> Trial<'a> {
             removed,
             if hurt.is_empty() { "no culprit was stopped" } else { "a culprit was killed but left on the node" },
         );
-        sleep_s(KUBELET_ROUND_S);
+        sleep_s(AFTERMATH_S);
         Ok(())
     }
 
@@ -178,6 +181,7 @@ impl<'a> Trial<'a> {
         if !self.harm_is_expected {
             self.expect(bystanders.is_empty(), format!("hurt {}", bystanders.join(", ")));
             self.expect(evicted.is_empty(), "kubelet evicted");
+            self.expect(past_line_s == 0.0 || self.guard != Guard::Enforce || self.crossing_is_expected, "a hard line of kubelet's was crossed");
             self.expect(oom_kills == 0.0, "the kernel killed");
             self.expect(worst_stall_ms <= WORST_STALL_MS, "kube-proxy stalled");
             self.expect(lowest(5) >= 10.0, "the node ran out of tasks");

@@ -84,6 +84,7 @@ fn import_image(t: &Trial, mib: u32) -> Result<()> {
 
 /// Kubelet makes room by deleting the image, and the guard leaves it to that.
 fn expect_cleanup(t: &mut Trial) -> Result<()> {
+    t.crossing_is_expected = true;
     let deleted = within(60, || Ok(!t.lab.node("ctr -n k8s.io images ls -q")?.contains("spare")))?;
     t.expect(deleted, "kubelet never deleted the image");
     t.expect_peace(5.0)
