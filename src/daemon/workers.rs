@@ -157,16 +157,19 @@ impl Scribe {
         let (batches, inbox) = mpsc::channel::<Vec<Entry>>();
         let busy = Arc::<AtomicBool>::default();
         let writing = busy.clone();
-        let mut archive = Archive::new(settings);
+        let (mut archive, mut failing) = (Archive::new(settings), false);
         spawn("recorder", 256, move || {
             for entries in inbox {
                 let written = match &mut file {
                     Some(file) => file.append(&entries),
                     None => archive.append(&entries, clock::unix_ms()),
                 };
-                shared
-                    .outbox
-                    .problem("recorder", written.err().map(|error| format!("cannot write the recording: {error}")));
+                // Every message costs the guard a sample, and that sample would be recorded in its turn.
+                if std::mem::replace(&mut failing, written.is_err()) != written.is_err() {
+                    shared
+                        .outbox
+                        .problem("recorder", written.err().map(|error| format!("cannot write the recording: {error}")));
+                }
                 writing.store(false, Ordering::Release);
             }
         })?;

@@ -181,7 +181,10 @@ impl<'a> Trial<'a> {
         if !self.harm_is_expected {
             self.expect(bystanders.is_empty(), format!("hurt {}", bystanders.join(", ")));
             self.expect(evicted.is_empty(), "kubelet evicted");
-            self.expect(past_line_s == 0.0 || self.guard != Guard::Enforce || self.crossing_is_expected, "a hard line of kubelet's was crossed");
+            self.expect(
+                past_line_s == 0.0 || self.guard != Guard::Enforce || self.crossing_is_expected,
+                "a hard line of kubelet's was crossed",
+            );
             self.expect(oom_kills == 0.0, "the kernel killed");
             self.expect(worst_stall_ms <= WORST_STALL_MS, "kube-proxy stalled");
             self.expect(lowest(5) >= 10.0, "the node ran out of tasks");

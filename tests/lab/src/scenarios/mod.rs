@@ -1,12 +1,14 @@
 //! Every scenario, by group.
 
 mod cluster;
+mod costs;
 mod failures;
 mod install;
 mod ladder;
 mod nodes;
 mod parity;
 mod restraint;
+mod soak;
 mod usual;
 
 use anyhow::{Result, ensure};
@@ -72,6 +74,8 @@ fn groups() -> Vec<(&'static str, Vec<Scenario>)> {
         ("nodes", nodes::all()),
         ("cluster", cluster::all()),
         ("install", install::all()),
+        ("costs", costs::all()),
+        ("steadiness", soak::all()),
     ]
 }
 
