@@ -5,6 +5,7 @@
 
 mod action;
 mod brakes;
+mod case;
 mod cause;
 mod choice;
 mod decide;
@@ -30,7 +31,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use self::brakes::Brakes;
-use self::decide::Case;
+use self::case::Case;
 use self::gauge::{Gauge, Mark};
 pub use self::images::Images;
 pub use self::intake::admit;

@@ -1,22 +1,23 @@
 //! The thread that samples and decides. It never waits on the network, a disk, a log or another thread.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod checks;
+mod records;
+
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 use sd_notify::NotifyState;
 
+use self::checks::Pause;
 use super::dispatch::Hands;
 use super::problems::Problems;
 use super::workers::{Gauger, Scribe, Walker};
 use super::{Message, Shared, harden, rehearsal};
-use crate::act::probe;
 use crate::config::Config;
 use crate::kubelet::Settings;
-use crate::model::{
-    Command, Happening, KubeletVersion, Mode, News, Pod, Protection, Report, Rung, Signal, Snapshot, Verdict,
-};
+use crate::model::{KubeletVersion, News, Pod, Protection, Rung, Signal, Snapshot, Verdict};
 use crate::node::cgroups::Cgroups;
 use crate::node::clock;
 use crate::node::disk::Filesystems;
@@ -25,10 +26,6 @@ use crate::policy::{Brakes, State};
 use crate::store::recording::Writer;
 use crate::store::tape::Tape;
 use crate::store::{BRAKES_FILE, saved};
-
-const PAUSE_FILE_EVERY_MS: i64 = 4_000;
-/// systemd hears that the guard is up once it knows its pods, or after this long without them.
-const START_PATIENCE_MS: i64 = 3_000;
 
 pub struct Guard {
     shared: Shared,
@@ -57,14 +54,6 @@ pub struct Guard {
     watch_down_ms: Option<i64>,
     /// `None` once systemd has been told.
     starting_ms: Option<i64>,
-}
-
-#[derive(Default)]
-struct Pause {
-    by_annotation: bool,
-    by_file: bool,
-    file_checked_ms: Option<i64>,
-    told: bool,
 }
 
 impl Guard {
@@ -231,117 +220,5 @@ impl Guard {
             }
         }
         Duration::from_millis(pace.sleep_ms as u64)
-    }
-
-    fn check_pause(&mut self, at_ms: i64) {
-        let pause = &mut self.pause;
-        if pause.file_checked_ms.is_none_or(|checked_ms| at_ms - checked_ms >= PAUSE_FILE_EVERY_MS) {
-            (pause.by_file, pause.file_checked_ms) = (self.shared.state_dir.is_paused(), Some(at_ms));
-        }
-        if pause.told != (pause.by_file || pause.by_annotation) {
-            pause.told = !pause.told;
-            tracing::info!("{}", if pause.told { "paused: only reporting from now on" } else { "no longer paused" });
-            self.news.push(News::Paused(pause.told));
-        }
-    }
-
-    fn check_rungs(&mut self) {
-        let cgroups = &self.sampler.cgroups;
-        if self.rungs.as_ref().is_some_and(|(probed, _)| probed == cgroups) {
-            return;
-        }
-        let mut rungs = probe::unavailable(&self.shared.root, cgroups);
-        rungs.extend(self.hands.unjournaled.iter().chain(&self.api_rungs).map(|(rung, why)| (*rung, why.clone())));
-        rungs.retain(|rung, _| self.config.mode.allows(*rung));
-        let lacking =
-            rungs.iter().filter(|(rung, _)| **rung != Rung::Steer && !self.config.disabled_rungs.contains(rung));
-        let lacking: Vec<_> = lacking.map(|(rung, why)| format!("{rung} ({why})")).collect();
-        self.problems.set("rungs", (!lacking.is_empty()).then(|| format!("unavailable: {}", lacking.join("; "))));
-        let mut unavailable: BTreeSet<_> = rungs.keys().copied().collect();
-        // `report` lacks privileges on purpose, but no privilege would give it these.
-        if self.config.mode == Mode::Report && !cgroups.unified {
-            unavailable.extend([Rung::Trim, Rung::Hold]);
-        }
-        self.news.push(News::Unavailable(unavailable));
-        rungs.extend(self.config.disabled_rungs.iter().map(|&rung| (rung, "disabled in the config".into())));
-        self.rungs = Some((cgroups.clone(), rungs));
-    }
-
-    /// Says when the guard is blind.
-    fn check_sight(&mut self, snapshot: &Snapshot) {
-        let unread =
-            |signal, what: &str| (!snapshot.readings.contains_key(&signal)).then(|| format!("cannot read {what}"));
-        self.problems.set(
-            "signals",
-            unread(Signal::RealMemory, "/proc/meminfo").or(unread(Signal::RealPids, "the number of tasks")),
-        );
-        let no_cgroups = self.sampler.cgroups.parent.is_none() && self.filesystems.is_some();
-        self.problems
-            .set("cgroups", no_cgroups.then(|| "the pods' cgroups were not found, so no pod can be measured".into()));
-        let no_pods =
-            (!self.knows_pods).then(|| self.problems.get("api").map_or("the pods are not known yet", String::as_str));
-        let blind = self
-            .problems
-            .get("signals")
-            .map(String::as_str)
-            .or(no_pods)
-            .or(self.problems.get("cgroups").map(String::as_str));
-        self.shared.board.set_ready(blind.map_or(Ok(()), |why| Err(why.into())));
-
-        let settled = self.filesystems.is_some() && (self.knows_pods || self.watch_down_ms.is_some());
-        if self.starting_ms.take_if(|since_ms| settled || snapshot.at_ms - *since_ms >= START_PATIENCE_MS).is_some() {
-            sd_notify::notify(&[NotifyState::Ready, NotifyState::Status("guarding")]).ok();
-        }
-    }
-
-    fn time_reactions(&self, commands: &[Command]) {
-        for report in commands.iter().filter_map(Command::as_report) {
-            if report.happening == Happening::Decided
-                && let Some(due_ms) = self.state.due_ms(report.resource)
-            {
-                self.shared.board.observe_reaction(Duration::from_millis((clock::monotonic_ms() - due_ms) as u64));
-            }
-        }
-    }
-
-    fn keep_records(&mut self, snapshot: Snapshot, commands: Vec<Command>) {
-        if *self.state.brakes() != self.saved_brakes {
-            self.saved_brakes = self.state.brakes().clone();
-            let saved = saved::save(&self.shared.state_dir.join(BRAKES_FILE), &self.saved_brakes);
-            self.problems.set("brakes", saved.err().map(|error| format!("cannot save the brakes: {error}")));
-        }
-        let Some(tape) = &mut self.tape else { return };
-        let at_ms = snapshot.at_ms;
-        tape.after_step(snapshot, commands);
-        if self.scribe.is_idle()
-            && let Some(entries) = tape.take(at_ms, false)
-        {
-            self.scribe.write(entries);
-        }
-    }
-
-    fn finish_tape(&mut self) {
-        self.scribe.wait();
-        if let Some(entries) = self.tape.as_mut().and_then(|tape| tape.take(clock::monotonic_ms(), true)) {
-            self.scribe.write(entries);
-            self.scribe.wait();
-        }
-    }
-
-    fn publish_view(&self, at_ms: i64) {
-        let (state, config, node, recent) =
-            (self.state.clone(), self.config.clone(), self.node.clone(), self.hands.recent.clone());
-        let reason = |rung| self.rungs.as_ref().and_then(|(_, reasons)| reasons.get(&rung).cloned());
-        let rungs =
-            Rung::ALL.iter().filter(|rung| config.mode.allows(**rung)).map(|&rung| (rung, reason(rung))).collect();
-        let problems = self.problems.all();
-        let pods_age_ms = self.knows_pods.then(|| self.watch_down_ms.map_or(0, |down_ms| at_ms - down_ms));
-        self.shared.board.publish(Box::new(move || {
-            let recent = recent.iter().map(|report| Report::clone(report)).collect();
-            let mut view =
-                crate::model::View { node, unix_ms: clock::unix_ms(), rungs, recent, problems, ..state.view(&config) };
-            view.data_age_ms.extend(pods_age_ms.map(|age_ms| ("pods".into(), age_ms)));
-            view
-        }));
     }
 }

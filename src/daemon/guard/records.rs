@@ -1,0 +1,60 @@
+//! What the guard leaves for others after each step: timings, saved brakes, the tape and its view.
+
+use std::time::Duration;
+
+use super::Guard;
+use crate::model::{Command, Happening, Report, Rung, Snapshot, View};
+use crate::node::clock;
+use crate::store::{BRAKES_FILE, saved};
+
+impl Guard {
+    pub(super) fn time_reactions(&self, commands: &[Command]) {
+        for report in commands.iter().filter_map(Command::as_report) {
+            if report.happening == Happening::Decided
+                && let Some(due_ms) = self.state.due_ms(report.resource)
+            {
+                self.shared.board.observe_reaction(Duration::from_millis((clock::monotonic_ms() - due_ms) as u64));
+            }
+        }
+    }
+
+    pub(super) fn keep_records(&mut self, snapshot: Snapshot, commands: Vec<Command>) {
+        if *self.state.brakes() != self.saved_brakes {
+            self.saved_brakes = self.state.brakes().clone();
+            let saved = saved::save(&self.shared.state_dir.join(BRAKES_FILE), &self.saved_brakes);
+            self.problems.set("brakes", saved.err().map(|error| format!("cannot save the brakes: {error}")));
+        }
+        let Some(tape) = &mut self.tape else { return };
+        let at_ms = snapshot.at_ms;
+        tape.after_step(snapshot, commands);
+        if self.scribe.is_idle()
+            && let Some(entries) = tape.take(at_ms, false)
+        {
+            self.scribe.write(entries);
+        }
+    }
+
+    pub(super) fn finish_tape(&mut self) {
+        self.scribe.wait();
+        if let Some(entries) = self.tape.as_mut().and_then(|tape| tape.take(clock::monotonic_ms(), true)) {
+            self.scribe.write(entries);
+            self.scribe.wait();
+        }
+    }
+
+    pub(super) fn publish_view(&self, at_ms: i64) {
+        let (state, config, node, recent) =
+            (self.state.clone(), self.config.clone(), self.node.clone(), self.hands.recent.clone());
+        let reason = |rung| self.rungs.as_ref().and_then(|(_, reasons)| reasons.get(&rung).cloned());
+        let rungs =
+            Rung::ALL.iter().filter(|rung| config.mode.allows(**rung)).map(|&rung| (rung, reason(rung))).collect();
+        let problems = self.problems.all();
+        let pods_age_ms = self.knows_pods.then(|| self.watch_down_ms.map_or(0, |down_ms| at_ms - down_ms));
+        self.shared.board.publish(Box::new(move || {
+            let recent = recent.iter().map(|report| Report::clone(report)).collect();
+            let mut view = View { node, unix_ms: clock::unix_ms(), rungs, recent, problems, ..state.view(&config) };
+            view.data_age_ms.extend(pods_age_ms.map(|age_ms| ("pods".into(), age_ms)));
+            view
+        }));
+    }
+}
