@@ -21,7 +21,7 @@ pub fn for_eviction(pod: &Pod, version: KubeletVersion) -> Requests {
             peak(pod, request, |_| false)
         } else if has_pod_level_resources(pod) {
             // Containers are then skipped for every resource, so the disk request becomes 0.
-            pod_level(pod, resource)
+            pod_level_allocated(pod, resource)
         } else {
             peak(pod, request, is_sidecar)
         };
@@ -31,13 +31,17 @@ pub fn for_eviction(pod: &Pod, version: KubeletVersion) -> Requests {
 
 /// What the scheduler holds for the pod. Never less than [`for_eviction`] gives for the pod's kubelet.
 pub fn promised(pod: &Pod) -> Requests {
-    // Otherwise a pod could put itself out of reach by asking for more than the node has.
-    let refused = pod.status.conditions.iter().any(|it| it.kind == "PodResizePending" && it.reason == "Infeasible");
     each_resource(|resource| {
-        let granted = peak(pod, |container| allocated(pod, container, resource), is_sidecar);
-        let wanted = if refused { 0 } else { peak(pod, |container| desired(container, resource), is_sidecar) };
-        granted.max(wanted).max(pod_level(pod, resource)).saturating_add(amount(&pod.spec.overhead, resource))
+        let granted = peak(pod, |it| allocated(pod, it, resource), is_sidecar).max(pod_level_allocated(pod, resource));
+        let wanted = peak(pod, |it| desired(it, resource), is_sidecar).max(pod_level(pod, resource));
+        let total = if is_refused(pod) { granted } else { granted.max(wanted) };
+        total.saturating_add(amount(&pod.spec.overhead, resource))
     })
+}
+
+/// The spec is then not believed, or a pod could put itself out of reach by asking for more than the node has.
+fn is_refused(pod: &Pod) -> bool {
+    pod.status.conditions.iter().any(|it| it.kind == "PodResizePending" && it.reason == "Infeasible")
 }
 
 fn each_resource(request: impl Fn(&str) -> i64) -> Requests {
@@ -67,8 +71,8 @@ fn desired(container: &Container, resource: &str) -> i64 {
 
 fn allocated(pod: &Pod, container: &Container, resource: &str) -> i64 {
     match pod.status.all_containers().find(|status| status.name == container.name) {
-        // Disk cannot be resized.
-        Some(status) if resource == MEMORY && !status.allocated_resources.is_empty() => {
+        // Disk cannot be resized. A container that began without requests has an empty allocation.
+        Some(status) if resource == MEMORY && (!status.allocated_resources.is_empty() || is_refused(pod)) => {
             amount(&status.allocated_resources, resource)
         }
         _ => desired(container, resource),
@@ -82,6 +86,14 @@ fn has_pod_level_resources(pod: &Pod) -> bool {
 
 fn pod_level(pod: &Pod, resource: &str) -> i64 {
     if resource == MEMORY { amount(&pod.spec.resources.requests, resource) } else { 0 }
+}
+
+fn pod_level_allocated(pod: &Pod, resource: &str) -> i64 {
+    let (desired, allocated) = (pod_level(pod, resource), &pod.status.allocated_resources);
+    if desired == 0 || (allocated.is_empty() && !is_refused(pod)) {
+        return desired;
+    }
+    (amount(allocated, resource) - amount(&pod.spec.overhead, resource)).max(0)
 }
 
 fn amount(list: &ResourceList, resource: &str) -> i64 {

@@ -83,6 +83,32 @@ fn an_infeasible_resize_promises_nothing() {
 }
 
 #[test]
+fn an_infeasible_first_request_promises_nothing() {
+    let mut pod = resizing(0, 9_000_000, "Infeasible");
+    pod.status.container_statuses[0].allocated_resources.clear();
+    assert_eq!(memory_mi(&pod)[1..], [0; 3]);
+}
+
+#[test]
+fn a_pod_level_resize_counts_like_a_containers() {
+    let resizing = |to: &str, reason: &str, allocated: Value| {
+        let spec = json!({
+            "containers": [container("a", 100)],
+            "resources": {"requests": {"memory": to}},
+            "overhead": {"memory": "30Mi"},
+        });
+        let conditions = json!([{"type": "PodResizePending", "reason": reason}]);
+        let [.., ranked, promised] =
+            memory_mi(&pod(spec, json!({"conditions": conditions, "allocatedResources": allocated})));
+        [ranked, promised]
+    };
+    assert_eq!(resizing("9Ti", "Infeasible", json!({"memory": "330Mi"})), [330, 330]);
+    assert_eq!(resizing("9Ti", "Infeasible", json!({})), [0, 130]);
+    assert_eq!(resizing("500Mi", "Deferred", json!({"memory": "330Mi"})), [330, 530]);
+    assert_eq!(resizing("200Mi", "Deferred", json!({"memory": "330Mi"})), [330, 330]);
+}
+
+#[test]
 fn huge_requests_do_not_overflow() {
     let huge = json!({"resources": {"requests": {"memory": "7Ei"}}});
     let pod = pod(json!({"containers": [huge, huge], "overhead": {"memory": 1}}), json!({}));
