@@ -24,7 +24,7 @@ fn as_kubelet(plane: &ControlPlane) -> Cluster {
 }
 
 fn reference(pod: &Value) -> PodRef {
-    cluster::reference(&serde_json::from_value(pod.clone()).unwrap())
+    PodRef::of(&serde_json::from_value(pod.clone()).unwrap())
 }
 
 #[test]

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::subject::{self, Identity, STATIC_POD, Subject};
 use crate::config::Protect;
 use crate::model::api::{Metadata, Node, Pod, Workload};
+use crate::model::selector::Selector;
 use crate::protection;
-use crate::validate::Selector;
 
 /// What is audited.
 #[derive(Default)]

@@ -6,8 +6,8 @@ use super::Exit;
 use super::cluster::{ClusterArgs, object_name};
 use super::output::{self, Format, OutputArgs};
 use crate::audit::{self, Inventory, Report, Scope, Severity, Verdict, Waiver, patch};
+use crate::model::selector::Selector;
 use crate::model::text::printable;
-use crate::validate::Selector;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -7,8 +7,9 @@ use super::Exit;
 use super::cluster::{ClusterArgs, counted, duration, object_name, progress};
 use super::output::OutputArgs;
 use crate::config;
+use crate::model::selector::Selector;
 use crate::model::text::printable;
-use crate::validate::{self, Failure, Scope, Selector, Validation};
+use crate::validate::{self, Failure, Scope, Validation};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -23,7 +23,7 @@ use anyhow::Context;
 pub use events::Events;
 pub use failure::{Failure, is_transient};
 pub use list::Selectors;
-pub use removal::{Removal, reference};
+pub use removal::Removal;
 pub use request::Write;
 pub use taint::TAINT_KEY;
 pub use target::Target;

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::failure::outcome;
 use super::{Cluster, Failure, Write};
-use crate::model::{Owner, PodRef, Verdict, api};
+use crate::model::{PodRef, Verdict, api};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Removal {
@@ -70,14 +70,6 @@ impl Cluster {
         };
         Ok(())
     }
-}
-
-/// What names this pod, and no namesake, in removals and Events.
-pub fn reference(pod: &api::Pod) -> PodRef {
-    let owner = pod.metadata.controller().cloned();
-    let owner = owner.map(|o| Owner { api_version: o.api_version, kind: o.kind, name: o.name, uid: o.uid });
-    let metadata = &pod.metadata;
-    PodRef { namespace: metadata.namespace.clone(), name: metadata.name.clone(), uid: metadata.uid.clone(), owner }
 }
 
 fn path(pod: &PodRef) -> String {

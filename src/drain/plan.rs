@@ -4,7 +4,6 @@ use jiff::Timestamp;
 
 use super::tier::is_daemon;
 use super::{Entry, Options, State, Tier};
-use crate::cluster::reference;
 use crate::model::PodRef;
 use crate::model::api::Pod;
 use crate::protection;
@@ -46,7 +45,7 @@ impl<'a> Plan<'a> {
 
     fn enter(&self, pod: &Pod, now: Timestamp) -> Entry {
         let tier = Some(Tier::of(pod, &self.options.protect));
-        let mut entry = Entry { pod: reference(pod), tier, state: State::Planned, detail: String::new() };
+        let mut entry = Entry { pod: PodRef::of(pod), tier, state: State::Planned, detail: String::new() };
         if let Some(reason) = self.reason_to_stay(pod, &entry.pod) {
             (entry.tier, entry.state, entry.detail) = (None, State::Stays, reason.into());
         } else if pod.metadata.deletion_timestamp.is_some() {

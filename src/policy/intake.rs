@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::config::Protect;
 use crate::kubelet::requests;
-use crate::model::{KubeletVersion, Owner, Pod, PodRef, Protection, api};
+use crate::model::{KubeletVersion, Pod, PodRef, Protection, api};
 use crate::protection;
 
 const DEFAULT_GRACE_S: i64 = 30;
@@ -17,22 +17,11 @@ pub fn admit(pod: &api::Pod, protect: &Protect, version: KubeletVersion) -> Opti
     }
     // A pod that runs can have any `config.hash` annotation, but never this one.
     let static_id = metadata.annotations.get("kubernetes.io/config.mirror");
-    let owner = metadata.controller().map(|owner| Owner {
-        api_version: owner.api_version.clone(),
-        kind: owner.kind.clone(),
-        name: owner.name.clone(),
-        uid: owner.uid.clone(),
-    });
     let limited = |container: &api::Container| container.resources.limits.contains_key("memory");
     let container_ids = status.all_containers().filter_map(|status| status.container_id.split_once("://"));
     Some(Pod {
         id: static_id.unwrap_or(&metadata.uid).as_str().into(),
-        api: PodRef {
-            namespace: metadata.namespace.clone(),
-            name: metadata.name.clone(),
-            uid: metadata.uid.clone(),
-            owner,
-        },
+        api: PodRef::of(pod),
         priority: spec.priority.unwrap_or(0),
         priority_class: spec.priority_class_name.clone(),
         labels: metadata.labels.clone().into_iter().collect(),

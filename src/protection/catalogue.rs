@@ -26,6 +26,8 @@ pub struct Addon {
     pub role: Role,
     /// A node that lacks its pod is broken.
     pub every_node: bool,
+    /// It plugs into a CNI, or serves one, and gives no pod a network by itself.
+    pub auxiliary: bool,
     /// A memory limit below this is tight.
     pub memory_bytes: i64,
 }
@@ -37,6 +39,8 @@ pub struct Entry {
     role: Role,
     #[serde(default)]
     every_node: bool,
+    #[serde(default)]
+    auxiliary: bool,
     #[serde(default)]
     labels: Vec<String>,
     #[serde(default)]
@@ -80,7 +84,13 @@ pub fn is_home(namespace: &str) -> bool {
 impl Entry {
     pub fn addon(&'static self) -> Addon {
         let memory_bytes = self.memory_mib.unwrap_or(128) << 20;
-        Addon { name: &self.name, role: self.role, every_node: self.every_node, memory_bytes }
+        Addon {
+            name: &self.name,
+            role: self.role,
+            every_node: self.every_node,
+            auxiliary: self.auxiliary,
+            memory_bytes,
+        }
     }
 
     pub fn is_at_home_in(&self, namespace: &str) -> bool {

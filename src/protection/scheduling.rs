@@ -1,6 +1,7 @@
 //! Which nodes a DaemonSet's pod belongs on, by the controller's rules.
 
-use crate::model::api::{Node, NodeSelectorTerm, PodSpec, Requirement, Taint, Toleration};
+use crate::model::api::{Node, NodeSelectorTerm, PodSpec, Taint, Toleration};
+use crate::model::selector::{compares, meets};
 
 /// The template's tolerations and those that the DaemonSet controller adds to each pod.
 pub fn daemon_tolerations(spec: &PodSpec) -> Vec<Toleration> {
@@ -50,26 +51,4 @@ fn admits(term: &NodeSelectorTerm, node: &Node) -> bool {
     !(labels.is_empty() && fields.is_empty())
         && labels.iter().all(|wanted| meets(wanted, node.metadata.labels.get(&wanted.key)))
         && fields.iter().all(|wanted| meets(wanted, (wanted.key == "metadata.name").then_some(&node.metadata.name)))
-}
-
-/// Whether a label's value, or its absence, meets the requirement.
-pub fn meets(requirement: &Requirement, value: Option<&String>) -> bool {
-    let listed = value.is_some_and(|value| requirement.values.contains(value));
-    match requirement.operator.as_str() {
-        "In" => listed,
-        "NotIn" => !listed,
-        "Exists" => value.is_some(),
-        "DoesNotExist" => value.is_none(),
-        operator => {
-            value.zip(requirement.values.first()).is_some_and(|(value, bound)| compares(value, operator, bound))
-        }
-    }
-}
-
-fn compares(value: &str, operator: &str, bound: &str) -> bool {
-    match (value.parse::<i64>(), operator, bound.parse::<i64>()) {
-        (Ok(value), "Gt", Ok(bound)) => value > bound,
-        (Ok(value), "Lt", Ok(bound)) => value < bound,
-        _ => false,
-    }
 }

@@ -5,8 +5,6 @@ use crate::model::api::{Node, Pod, PodSpec, Taint, Toleration, Workload};
 use crate::protection::scheduling::{daemon_tolerations, selects, tolerates};
 use crate::protection::{self, Addon, Role};
 
-/// These plug into a CNI, or serve one. They give no pod a network by themselves.
-const NOT_A_NETWORK: [&str; 4] = ["multus", "istio-cni", "linkerd-cni", "open-vswitch"];
 /// Nodes whose networking is not a pod that the cluster can see.
 const SELF_CONTAINED: [(&str, &str); 4] = [
     ("kubernetes.io/os", "windows"),
@@ -65,7 +63,7 @@ impl Daemon {
 }
 
 fn is_network(addon: Addon) -> bool {
-    addon.role == Role::Cni && addon.every_node && !NOT_A_NETWORK.contains(&addon.name)
+    addon.role == Role::Cni && addon.every_node && !addon.auxiliary
 }
 
 /// The pods that the node should have and has not.

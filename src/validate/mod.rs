@@ -5,7 +5,6 @@
 mod census;
 mod coverage;
 mod readiness;
-mod selector;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -13,11 +12,11 @@ mod tests;
 use serde::Serialize;
 
 pub use census::Census;
-pub use selector::Selector;
 pub use survey::{survey, wait};
 
 use crate::config::Protect;
 use crate::model::api::Pod;
+use crate::model::selector::Selector;
 use crate::protection;
 
 /// What to check.

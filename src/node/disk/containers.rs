@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::mounts::Mounts;
 use super::names_in;
-use crate::node::Root;
+use crate::node::{Root, cgroups};
 
 /// The ids of workload containers, running or not. Never those of sandboxes.
 pub fn workload_containers(root: &Root) -> BTreeSet<String> {
@@ -55,11 +55,7 @@ pub fn log_links(root: &Root) -> impl Iterator<Item = LogLink> + use<> {
 
 /// The containers that have a cgroup in this pod's, the sandbox included.
 pub fn running(pod_cgroup: &Path) -> BTreeSet<String> {
-    let id = |name: &str| {
-        let id = name.trim_end_matches(".scope").rsplit(['-', ':']).next()?;
-        (is_id(id) && !name.starts_with("crio-conmon-")).then(|| id.to_owned())
-    };
-    names_in(pod_cgroup).filter_map(|name| id(name.to_str()?)).collect()
+    cgroups::containers(pod_cgroup).map(|(id, _)| id).filter(|id| is_id(id)).collect()
 }
 
 pub fn is_id(text: &str) -> bool {

@@ -7,7 +7,7 @@ mod containers;
 mod filesystems;
 mod held;
 mod layers;
-mod mounts;
+pub(super) mod mounts;
 mod pace;
 mod runtime;
 mod survey;

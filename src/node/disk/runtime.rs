@@ -6,8 +6,10 @@ use serde::Deserialize;
 
 use super::mounts::Mounts;
 use super::{Places, canonical, names_in};
+use crate::kubelet::Flags;
 use crate::model::text;
 use crate::node::Root;
+use crate::node::kubelet::process;
 
 const SNAPSHOTTER: &str = "io.containerd.snapshotter.v1.overlayfs";
 const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
@@ -75,15 +77,13 @@ fn bundled(root: &Root, socket: Option<&Path>) -> Option<Storage> {
 
 /// A node can run several, as k3s does beside Docker. Kubelet's socket tells them apart.
 fn running_containerd(root: &Root, socket: Option<&Path>) -> Option<Storage> {
-    let read = |process: &Path, file| std::fs::read(process.join(file)).map(|bytes| text::decode(&bytes).into_owned());
-    let proc = root.join("/proc");
-    let running = names_in(&proc)
-        .map(|pid| proc.join(pid))
-        .filter(|process| read(process, "comm").is_ok_and(|name| name.trim_end() == "containerd"))
+    let running = process::pids(root)
+        .filter(|&pid| process::read(root, pid, "comm").is_some_and(|name| name.trim_end() == "containerd"))
         // A pod can give a process any name and flags.
-        .filter(|process| read(process, "cgroup").is_ok_and(|cgroup| !cgroup.contains("kubepods")))
-        .filter_map(|process| read(&process, "cmdline").ok())
-        .map(|command| Containerd::configured(root, &command.split('\0').collect::<Vec<_>>()));
+        .filter(|&pid| process::read(root, pid, "cgroup").is_some_and(|cgroups| !process::is_in_pod(root, &cgroups)))
+        .map(|pid| process::words(root, pid))
+        .filter(|words| !words.is_empty())
+        .map(|words| Containerd::configured(root, &words));
     let chosen = running
         .filter(|containerd| socket.is_none_or(|socket| socket == containerd.socket))
         .min_by_key(|containerd| !BUNDLED.iter().any(|(word, _)| containerd.socket.to_string_lossy().contains(word)))?;
@@ -96,23 +96,24 @@ struct Containerd {
 }
 
 impl Containerd {
-    fn configured(root: &Root, arguments: &[&str]) -> Self {
-        let file = flag(arguments, &["config", "c"]).unwrap_or("/etc/containerd/config.toml");
+    fn configured(root: &Root, words: &[String]) -> Self {
+        let flags = Flags::new(words.iter().map(|word| long_form(word)), "containerd's command line");
+        let file = flags.get("config").unwrap_or("/etc/containerd/config.toml");
         let config = Settings::read(root, Path::new(file)).unwrap_or_default();
-        let dir = flag(arguments, &["root"]).or(set(&config.root)).unwrap_or("/var/lib/containerd");
-        let address = flag(arguments, &["address", "a"]).or(set(&config.grpc.address)).unwrap_or(CONTAINERD_SOCKET);
+        let dir = flags.get("root").or(set(&config.root)).unwrap_or("/var/lib/containerd");
+        let address = flags.get("address").or(set(&config.grpc.address)).unwrap_or(CONTAINERD_SOCKET);
         Self { root: dir.into(), socket: socket_path(address) }
     }
 }
 
-/// Go programs take one dash or two, and `=` or a space. The last one wins.
-fn flag<'a>(arguments: &[&'a str], names: &[&str]) -> Option<&'a str> {
-    arguments.iter().enumerate().rev().find_map(|(index, argument)| {
-        let argument = argument.strip_prefix('-')?.trim_start_matches('-');
-        let next = arguments.get(index + 1).copied();
-        let (name, value) = argument.split_once('=').map_or((argument, next), |(name, value)| (name, Some(value)));
-        value.filter(|_| names.contains(&name))
-    })
+/// Unlike kubelet, containerd takes one dash or two before any name.
+fn long_form(word: &str) -> String {
+    let Some(flag) = word.strip_prefix("--").or(word.strip_prefix('-')) else { return word.to_owned() };
+    match flag.split_at(flag.find('=').unwrap_or(flag.len())) {
+        ("c", value) => format!("--config{value}"),
+        ("a", value) => format!("--address{value}"),
+        _ => format!("--{flag}"),
+    }
 }
 
 /// CRI-O's own settings and their drop-ins override those of the storage library.

@@ -4,7 +4,7 @@ mod files;
 mod k3s;
 mod microk8s;
 mod mounts;
-mod process;
+pub(super) mod process;
 mod saved;
 mod service;
 

@@ -2,45 +2,33 @@
 //!
 //! Unlike `/proc/PID/root`, the mount tables need no `CAP_SYS_PTRACE`, and the answer outlives the process.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-
-use procfs::process::MountInfo;
 
 use super::process;
 use crate::node::Root;
-
-const INIT_PID: i32 = 1;
-
-/// A device, and a path from the top of its filesystem.
-type Place = (String, PathBuf);
+use crate::node::disk::mounts::{Device, Mounts};
 
 /// Absent if the node has that file under no path.
 pub fn on_node(root: &Root, pid: i32, path: &Path) -> Option<PathBuf> {
-    let wanted = place(root, pid, path)?;
-    let is_same_file = |path: &Path| place(root, INIT_PID, path).as_ref() == Some(&wanted);
+    let wanted = place(&Mounts::read(&process::path(root, pid, "mountinfo"), u64::MAX).ok()?, path)?;
+    let host = Mounts::of_host(root);
+    let is_same_file = |path: &Path| place(&host, path).as_ref() == Some(&wanted);
     if is_same_file(path) {
         return Some(path.to_owned());
     }
-    let on_device = mounts(root, INIT_PID).filter(|mount| mount.majmin == wanted.0);
-    on_device.filter_map(|mount| rebase(&wanted.1, mount.root.as_ref(), &mount.mount_point)).find(|it| is_same_file(it))
+    let on_device = host.iter().filter(|mount| mount.device == wanted.0);
+    let paths = on_device.filter_map(|mount| rebase(&wanted.1, &mount.source_dir, &mount.point));
+    // The longer ones lead through pods' mounts, which go with their pods.
+    paths.filter(|path| is_same_file(path)).min_by_key(|path| path.as_os_str().len())
 }
 
-fn place(root: &Root, pid: i32, path: &Path) -> Option<Place> {
-    // Of equally deep mounts the last is on top, and that is the one `max_by_key` gives.
-    let above = mounts(root, pid).filter(|mount| path.starts_with(&mount.mount_point));
-    let mount = above.max_by_key(|mount| mount.mount_point.as_os_str().len())?;
-    Some((mount.majmin, rebase(path, &mount.mount_point, mount.root.as_ref())?))
+/// The device, and the path from the top of its filesystem.
+fn place(mounts: &Mounts, path: &Path) -> Option<(Device, PathBuf)> {
+    // The table spells a mount point without a final or doubled slash.
+    let mount = mounts.holding(&path.components().collect::<PathBuf>())?;
+    Some((mount.device, rebase(path, &mount.point, &mount.source_dir)?))
 }
 
 fn rebase(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
     Some(to.components().chain(path.strip_prefix(from).ok()?.components()).collect())
-}
-
-/// Line by line, because a busy node has thousands.
-fn mounts(root: &Root, pid: i32) -> impl Iterator<Item = MountInfo> + use<> {
-    let file = File::open(process::path(root, pid, "mountinfo")).into_iter();
-    let lines = file.flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok));
-    lines.filter_map(|line| MountInfo::from_line(&String::from_utf8_lossy(&line)).ok())
 }

@@ -52,11 +52,14 @@ pub(super) fn path(root: &Root, pid: i32, file: &str) -> PathBuf {
     root.join(format!("/proc/{pid}/{file}"))
 }
 
+pub fn pids(root: &Root) -> impl Iterator<Item = i32> + use<> {
+    let entries = std::fs::read_dir(root.join("/proc")).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
 /// Oldest first.
 pub(super) fn candidates(root: &Root) -> Vec<Process> {
-    let entries = std::fs::read_dir(root.join("/proc")).into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let mut found: Vec<_> = pids.filter_map(|pid| candidate(root, pid)).collect();
+    let mut found: Vec<_> = pids(root).filter_map(|pid| candidate(root, pid)).collect();
     found.sort_by_key(|process| (process.started_ticks, process.pid));
     found
 }
@@ -68,8 +71,7 @@ fn candidate(root: &Root, pid: i32) -> Option<Process> {
         return None;
     }
     let cgroups = read(root, pid, "cgroup")?;
-    if !is_hosts_root(&read(root, pid, "status")?) || is_in_pod(&cgroups, &read(root, 1, "cgroup").unwrap_or_default())
-    {
+    if !is_hosts_root(&read(root, pid, "status")?) || is_in_pod(root, &cgroups) {
         return None;
     }
     let words = words(root, pid);
@@ -83,11 +85,11 @@ fn stat(root: &Root, pid: i32) -> Option<Stat> {
     Stat::from_file(path(root, pid, "stat")).ok().filter(|stat| !matches!(stat.state, 'Z' | 'X'))
 }
 
-fn read(root: &Root, pid: i32, file: &str) -> Option<String> {
+pub fn read(root: &Root, pid: i32, file: &str) -> Option<String> {
     std::fs::read(path(root, pid, file)).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }
 
-pub(super) fn words(root: &Root, pid: i32) -> Vec<String> {
+pub fn words(root: &Root, pid: i32) -> Vec<String> {
     let line = read(root, pid, "cmdline").unwrap_or_default();
     // A process that rewrites its title, as k3s does, leaves one string and padding.
     let line = line.trim_end_matches('\0');
@@ -122,7 +124,8 @@ fn is_hosts_root(status: &str) -> bool {
 }
 
 /// Catches pods with `hostPID`. What the path shares with that of init is left out, since the node may itself be a pod.
-fn is_in_pod(cgroups: &str, init_cgroups: &str) -> bool {
+pub fn is_in_pod(root: &Root, cgroups: &str) -> bool {
+    let init_cgroups = read(root, 1, "cgroup").unwrap_or_default();
     cgroups.lines().any(|line| {
         let hierarchy = line.split(':').next();
         let init = init_cgroups.lines().find(|line| line.split(':').next() == hierarchy).unwrap_or_default();

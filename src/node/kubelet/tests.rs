@@ -325,3 +325,12 @@ fn from_a_pod_the_node_is_named_after_the_host_and_not_the_pod() {
     node.write("/etc/hostname", "# set at first boot\nWorker-1\n");
     assert_eq!(node_name(&node.root(), Some(&Settings::default())), "worker-1");
 }
+
+#[test]
+fn a_mounted_directory_is_found_despite_a_space_or_a_final_slash() {
+    let node = Node::new();
+    node.start(500, "kubelet --root-dir=/data/", SERVICE);
+    node.write("/proc/1/mountinfo", "2 1 8:2 / /mnt/big\\040disk rw - ext4 /dev/x rw\n");
+    node.write("/proc/500/mountinfo", "3 1 8:2 /kubelet /data rw - ext4 /dev/x rw\n");
+    assert_eq!(node.discover().unwrap().settings.root_dir, Path::new("/mnt/big disk/kubelet"));
+}

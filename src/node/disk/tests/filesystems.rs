@@ -105,6 +105,8 @@ fn flags_of_the_containerd_that_kubelet_uses_win_and_a_pod_cannot_imitate_it() {
     }
     node.append("/etc/own.toml", "root = '/config'\n[grpc]\naddress = '/run/own.sock'\n");
     process(&node, 10, "/kubepods/pod1/c", "containerd --root /forged -a /run/other.sock");
+    let neighbour = "/../../pod0b6f3c1e-52a4-4d0b-9c57-7f1d2e8a6b90/c";
+    process(&node, 9, neighbour, "containerd --root /forged -a /run/other.sock");
     process(&node, 11, "/system.slice/containerd.service", "/usr/bin/containerd");
     process(&node, 12, "/system.slice/own.service", "containerd -c /etc/own.toml");
     process(&node, 13, "/system.slice/flag.service", "containerd --config /etc/own.toml -root=/flag -a /run/flag.sock");

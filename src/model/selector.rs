@@ -3,8 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::model::api::{Labels, Requirement};
-use crate::protection::scheduling::meets;
+use super::api::{Labels, Requirement};
 
 /// The default selects everything.
 #[derive(Clone, Debug, Default)]
@@ -69,6 +68,29 @@ fn requirement(term: &str) -> Option<Requirement> {
     let values: Vec<_> = values.into_iter().map(|value| value.trim().to_owned()).collect();
     let valid = !key.is_empty() && values.iter().all(|value| value.chars().all(in_word));
     valid.then(|| Requirement { key: key.into(), operator: operator.into(), values })
+}
+
+/// Whether a label's value, or its absence, meets the requirement.
+pub fn meets(requirement: &Requirement, value: Option<&String>) -> bool {
+    let listed = value.is_some_and(|value| requirement.values.contains(value));
+    match requirement.operator.as_str() {
+        "In" => listed,
+        "NotIn" => !listed,
+        "Exists" => value.is_some(),
+        "DoesNotExist" => value.is_none(),
+        operator => {
+            value.zip(requirement.values.first()).is_some_and(|(value, bound)| compares(value, operator, bound))
+        }
+    }
+}
+
+/// `Gt` and `Lt`, which hold only between whole numbers.
+pub fn compares(value: &str, operator: &str, bound: &str) -> bool {
+    match (value.parse::<i64>(), operator, bound.parse::<i64>()) {
+        (Ok(value), "Gt", Ok(bound)) => value > bound,
+        (Ok(value), "Lt", Ok(bound)) => value < bound,
+        _ => false,
+    }
 }
 
 #[cfg(test)]
