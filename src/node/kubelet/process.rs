@@ -3,9 +3,6 @@
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use procfs::FromRead;
-use procfs::process::Stat;
-
 use crate::node::Root;
 
 /// The process that kubelet runs in.
@@ -37,7 +34,7 @@ pub(super) enum Program {
 
 impl Process {
     pub(super) fn is_running(&self, root: &Root) -> bool {
-        stat(root, self.pid).is_some_and(|stat| stat.starttime == self.started_ticks)
+        stat(root, self.pid).is_some_and(|stat| stat.started_ticks == self.started_ticks)
     }
 
     pub(super) fn started(&self, root: &Root) -> Option<SystemTime> {
@@ -67,7 +64,7 @@ pub(super) fn candidates(root: &Root) -> Vec<Process> {
 /// The command line is read last: reading a tenant's can block for as long as that process is stuck.
 fn candidate(root: &Root, pid: i32) -> Option<Process> {
     let stat = stat(root, pid)?;
-    if !["kubelet", "kubelite", "k3s"].iter().any(|name| stat.comm.contains(name)) {
+    if !["kubelet", "kubelite", "k3s"].iter().any(|name| stat.name.contains(name)) {
         return None;
     }
     let cgroups = read(root, pid, "cgroup")?;
@@ -76,13 +73,27 @@ fn candidate(root: &Root, pid: i32) -> Option<Process> {
     }
     let words = words(root, pid);
     let program = program(&words)?;
-    let process = Process { pid, started_ticks: stat.starttime, parent_pid: stat.ppid, program, words, cgroups };
+    let process =
+        Process { pid, started_ticks: stat.started_ticks, parent_pid: stat.parent_pid, program, words, cgroups };
     // The PID may have passed to another process between the reads.
     process.is_running(root).then_some(process)
 }
 
+struct Stat {
+    name: String,
+    parent_pid: i32,
+    started_ticks: u64,
+}
+
+/// Absent for a process that has ended. The `procfs` crate would panic on a line that stops after the name.
 fn stat(root: &Root, pid: i32) -> Option<Stat> {
-    Stat::from_file(path(root, pid, "stat")).ok().filter(|stat| !matches!(stat.state, 'Z' | 'X'))
+    let line = read(root, pid, "stat")?;
+    // The name can hold anything, brackets included.
+    let (name, rest) = line.split_once('(')?.1.rsplit_once(')')?;
+    let mut fields = rest.split_ascii_whitespace();
+    fields.next().filter(|state| !matches!(*state, "Z" | "X"))?;
+    let (parent_pid, started_ticks) = (fields.next()?.parse().ok()?, fields.nth(17)?.parse().ok()?);
+    Some(Stat { name: name.to_owned(), parent_pid, started_ticks })
 }
 
 pub fn read(root: &Root, pid: i32, file: &str) -> Option<String> {

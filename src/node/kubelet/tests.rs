@@ -334,3 +334,11 @@ fn a_mounted_directory_is_found_despite_a_space_or_a_final_slash() {
     node.write("/proc/500/mountinfo", "3 1 8:2 /kubelet /data rw - ext4 /dev/x rw\n");
     assert_eq!(node.discover().unwrap().settings.root_dir, Path::new("/mnt/big disk/kubelet"));
 }
+
+#[test]
+fn a_stat_line_that_is_cut_short_hides_nothing() {
+    let node = Node::new();
+    node.write("/proc/400/stat", "400 (kubelet)");
+    node.start(500, "kubelet --eviction-hard=pid.available<9", SERVICE);
+    assert_eq!(node.hard(), "pid.available<9");
+}
