@@ -231,7 +231,7 @@ fn kubelets_config() {
 fn each_distributions_processes_units_and_mounts() {
     let k3s = "/usr/local/bin/k3s server\0\0\0";
     let unit = "[Service]\nEnvironmentFile=-/etc/k3s.env\nEnvironment=\"B=5\"\nExecStart=/bin/k3s \\\n server $A --node-name=${B}";
-    let launches: [(&str, &str, &[(&str, &str)]); 4] = [
+    let launches: [(_, _, &[_]); 4] = [
         ("kubelet", "kubelet\0--config=/k.yaml\0--config-dir\0/d\0", &[("k.yaml", KUBEADM), ("d/1.conf", KUBEADM)]),
         ("kubelite", "kubelite\0--kubelet-args-file=/args\0", &[("args", FLAGS)]),
         (
