@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::network::Circumstances;
 use super::roster::Roster;
-use super::{Message, Shared, connect, node_name};
+use super::{Message, Shared, connect, harden, node_name};
 use crate::cluster::{Cluster, Events};
 use crate::model::{Mode, News, Outcome, Pod, Report, Resource, Rung, Verdict};
 
@@ -40,6 +40,8 @@ pub async fn serve(
 ) {
     let roster = RefCell::new(Roster::restore(shared.clone(), circumstances.clone()));
     let Some((cluster, node)) = reach(shared, &mut circumstances, &mut requests).await else { return };
+    harden::shed_start_up_code();
+    shared.outbox.send(Message::Rehearse);
     tracing::info!("watching node {node} at {}", cluster.server());
     let steering = watch::Sender::new(false);
     let background = async {

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use super::Shared;
 use super::api::Request;
 use super::housekeeping::Chore;
 use super::network::Network;
 use super::workers::{self, KernelJob};
+use super::{Shared, rehearsal};
 use crate::act::hold::Holds;
 use crate::act::shield::Shields;
 use crate::act::{Target, signal, undo};
@@ -71,6 +71,13 @@ impl Hands {
             unjournaled,
             recent,
         })
+    }
+
+    pub fn rehearse(&mut self) {
+        std::hint::black_box(rehearsal::decide());
+        if let Some(holds) = &mut self.holds {
+            rehearsal::act(holds, &self.shared.state_dir.join("rehearsal")).ok();
+        }
     }
 
     fn target(&self, pod: &PodId, state: &State, sampler: &Sampler) -> Option<Target> {

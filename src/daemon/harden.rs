@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use rustix::mm::{MlockAllFlags, mlockall};
+use rustix::mm::{Advice, MlockAllFlags, madvise, mlockall, munlockall};
 use rustix::process::{Resource, Rlimit, getrlimit, setpriority_process, setrlimit};
 use rustix::thread::CapabilitySet;
 use thread_priority::{RealtimeThreadSchedulePolicy, ThreadPriority, ThreadSchedulePolicy};
@@ -19,6 +19,25 @@ pub fn harden() -> Option<String> {
     let lacking: Vec<_> = lacking.into_iter().flatten().collect();
     (!lacking.is_empty())
         .then(|| format!("the guard may be slow on a starved node, because it cannot {}", lacking.join(", or ")))
+}
+
+/// Lets go of the code that only start-up needed, which is a third of the program and would stay locked for good.
+/// What is still needed comes back from the page cache as it runs.
+pub fn shed_start_up_code() {
+    let here = shed_start_up_code as *const () as usize;
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
+    let code = maps.lines().filter(|line| line.contains(" r-xp ")).find_map(|line| {
+        let (start, end) = line.split(' ').next()?.split_once('-')?;
+        Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
+            .filter(|it| it.contains(&here))
+    });
+    let Some(code) = code else { return };
+    munlockall().ok();
+    // SAFETY: the range is the program's own read-only code, which is never written, so each page that is dropped
+    // is read back from the file unchanged.
+    #[expect(unsafe_code, reason = "no crate offers madvise on a mapping that it did not make")]
+    let _best_effort = unsafe { madvise(code.start as *mut _, code.len(), Advice::LinuxDontNeed) };
+    lock_memory();
 }
 
 fn lock_memory() -> bool {

@@ -77,6 +77,7 @@ enum Message {
     ApiRungs(BTreeMap<Rung, String>),
     /// A problem begins, or with `None` ends.
     Problem(&'static str, Option<String>),
+    Rehearse,
     Wake,
     Stop,
 }

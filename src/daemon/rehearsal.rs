@@ -1,14 +1,18 @@
 //! Runs the acting path on a made-up node. Memory is locked as it is first touched, and a starved node is the wrong
 //! time to read the code for it from disk.
 
+use std::path::Path;
 use std::sync::Arc;
+use std::{fs, io};
 
+use crate::act::hold::Holds;
+use crate::act::{Target, signal};
 use crate::config::Config;
-use crate::model::{CgroupUsage, Command, MemoryUsage, Mode, News, Pod, Reading, Signal, Snapshot};
+use crate::model::{CgroupUsage, Command, MemoryUsage, Mode, News, Pod, Reading, Resource, Signal, Snapshot, Stop};
 use crate::policy::State;
 
 /// The commands that a burst calls for, with an API server that never answers. None is carried out.
-pub fn rehearse() -> Vec<Command> {
+pub fn decide() -> Vec<Command> {
     const CAPACITY: i64 = 4 << 30;
     let config = Config { mode: Mode::Enforce, ..Config::default() };
     let pod = Arc::new(Pod { id: "rehearsal".into(), restarts: true, ..Pod::default() });
@@ -29,13 +33,24 @@ pub fn rehearse() -> Vec<Command> {
     steps.collect()
 }
 
+/// Holds and signals a pod that is two plain files in `directory`, with no containers.
+pub fn act(holds: &mut Holds, directory: &Path) -> io::Result<()> {
+    fs::create_dir_all(directory)?;
+    ["memory.current", "memory.high"].iter().try_for_each(|file| fs::write(directory.join(file), "0"))?;
+    let (memory_cgroup, pids_cgroup) = (directory.to_owned(), directory.to_owned());
+    let target = Target { pod: Arc::default(), memory_cgroup, pids_cgroup, linked_containers: Arc::default() };
+    holds.hold(&target, Resource::Memory).and_then(|()| signal::send(&target, Stop::Kill)).ok();
+    holds.release(&target.pod.id, Resource::Memory);
+    fs::remove_dir_all(directory)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn the_rehearsal_goes_all_the_way_up_the_ladder_and_back() {
-        let rungs = rehearse().into_iter().filter_map(|command| match command {
+        let rungs = decide().into_iter().filter_map(|command| match command {
             Command::Hold { .. } => Some("hold"),
             Command::Evict { .. } => Some("evict"),
             Command::Signal { .. } => Some("signal"),

@@ -5,8 +5,6 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use procfs::FromRead;
-
 use super::Root;
 use super::census::{self, Extras, MemoryFiles};
 use super::cgroups::Cgroups;
@@ -14,7 +12,10 @@ use super::pseudo::{Reader, fields};
 use crate::model::{Census, MemoryUsage, Pod, PodId, Reading, Readings, Signal, Strain};
 
 /// Limits change by hand or when kubelet starts, so they are read less often than levels.
-const LIMITS_EVERY_MS: i64 = 10_000;
+const LIMITS_EVERY_MS: i64 = 15_000;
+
+/// A glance notices a change of one part in this many.
+const GLANCE_PARTS: i64 = 200;
 
 pub struct Sampler {
     root: Root,
@@ -28,6 +29,8 @@ pub struct Sampler {
     files: Files,
     limits: Option<(i64, Limits)>,
     has_swap: bool,
+    /// What a glance compares, as of the last sample, each with the change that counts.
+    glanced: [(Option<i64>, i64); 3],
 }
 
 #[derive(Default)]
@@ -68,6 +71,7 @@ impl Sampler {
             files,
             limits: None,
             has_swap: false,
+            glanced: Default::default(),
         }
     }
 
@@ -93,8 +97,8 @@ impl Sampler {
         };
         let Self { reader, files, cgroups, .. } = self;
         let meminfo = files.meminfo.as_ref().and_then(|file| reader.text(file)).unwrap_or_default();
-        let [total, available, swap, swap_free, huge] =
-            fields(meminfo, ["MemTotal:", "MemAvailable:", "SwapTotal:", "SwapFree:", "Hugetlb:"])
+        let [total, available, active_cache, swap, swap_free, huge] =
+            fields(meminfo, ["MemTotal:", "MemAvailable:", "Active(file):", "SwapTotal:", "SwapFree:", "Hugetlb:"])
                 .map(|kib| Some(kib? << 10));
         let less_hugepages = total.map(|total| total - huge.unwrap_or(0));
         let mut memory = |cgroup: &Option<MemoryCgroup>| cgroup.as_ref()?.read(reader, cgroups);
@@ -107,8 +111,7 @@ impl Sampler {
         let left_to_pods = pods.map_or(i64::MAX, |(limit, pods)| limit - pods.resident);
         put(Signal::RealMemory, available.map(|available| available.min(left_to_pods)), less_hugepages);
 
-        let tasks =
-            files.loadavg.as_ref().and_then(|file| reader.text(file)?.split(['/', ' ']).nth(4)?.parse::<i64>().ok());
+        let tasks = files.tasks(reader);
         let tasks_left = limits.tasks.zip(tasks).map(|(limit, tasks)| limit - tasks);
         put(Signal::Pids, tasks_left, limits.tasks);
         let pod_limit = limits.pod_tasks.filter(|&limit| Some(limit) < limits.tasks);
@@ -120,14 +123,25 @@ impl Sampler {
         );
 
         let shrinkable_bytes = files.arcstats.as_ref().and_then(|file| shrinkable_arc(reader.text(file)?)).unwrap_or(0);
+        let [bytes, count] = [total, pod_limit.or(limits.tasks)].map(|capacity| capacity.unwrap_or(0) / GLANCE_PARTS);
+        self.glanced = [(available, bytes), (active_cache, bytes), (tasks, count)];
         self.has_swap = swap > Some(0);
         (readings, Strain { swap_free_bytes: swap_free.unwrap_or(0), shrinkable_bytes, ..Strain::default() })
     }
 
+    /// Whether any signal can have changed since the last sample, by the two cheapest files.
+    pub fn has_moved(&mut self) -> bool {
+        let meminfo = self.files.meminfo.as_ref().and_then(|file| self.reader.text(file)).unwrap_or_default();
+        let [available, active_cache] = fields(meminfo, ["MemAvailable:", "Active(file):"]).map(|kib| Some(kib? << 10));
+        let mut pairs = [available, active_cache, self.files.tasks(&mut self.reader)].into_iter().zip(self.glanced);
+        pairs.any(|(now, (then, change))| now.zip(then).is_none_or(|(now, then)| now.abs_diff(then) > change as u64))
+    }
+
     /// Adds the signs of thrashing, which cost more to read than all the levels together.
     pub fn read_strain(&mut self, strain: &mut Strain) {
-        let pressure = procfs::MemoryPressure::from_file(self.root.join("/proc/pressure/memory"));
-        strain.stalled_us = pressure.ok().map(|pressure| pressure.some.total as i64);
+        let pressure = self.reader.text_at(&self.root.join("/proc/pressure/memory"));
+        // The first line is `some`.
+        strain.stalled_us = pressure.and_then(|text| text.lines().next()?.split_once("total=")?.1.parse().ok());
         let vmstat = std::fs::read_to_string(self.root.join("/proc/vmstat")).unwrap_or_default();
         let [refaults, before_5_9] = fields(&vmstat, ["workingset_refault_file", "workingset_refault"]);
         strain.refaulted_bytes = refaults.or(before_5_9).map(|pages| pages * rustix::param::page_size() as i64);
@@ -172,6 +186,11 @@ impl Sampler {
 }
 
 impl Files {
+    /// The number after the slash, which counts threads.
+    fn tasks(&self, reader: &mut Reader) -> Option<i64> {
+        reader.text(self.loadavg.as_ref()?)?.split(['/', ' ']).nth(4)?.parse().ok()
+    }
+
     fn open(root: &Root, cgroups: &Cgroups) -> Self {
         let open = |path: PathBuf| File::open(path).ok();
         let memory = |cgroup: PathBuf| {

@@ -80,6 +80,10 @@ pub fn blame(world: &World, signal: Signal, growth: Option<&Growth>, headroom: i
         (Cause::Outside, growth.total - growth.pods.values().map(|gain| gain.amount.counted).sum::<i64>())
     };
 
+    // Pods that have since stopped may have taken most of the fall, leaving only the last step to the outside.
+    let (amount, span_ms) =
+        if cause == Cause::Outside && !is_major(amount) { growth.last_step } else { (amount, growth.span_ms) };
+
     // A burst after a quiet spell is faster than its average since the last checkpoint.
     let rate = scale(growth.total, 1_000, growth.span_ms).max(trend_rate);
     let present_rate = tenants.iter().map(|(_, gain)| gain.present_per_s).sum();
@@ -89,5 +93,5 @@ pub fn blame(world: &World, signal: Signal, growth: Option<&Growth>, headroom: i
         .iter()
         .filter(|(_, gain)| matches!(cause, Cause::Pods | Cause::Cache) && amount_of(gain) * 3 >= largest);
     let growers = growers.map(|(id, gain)| ((*id).clone(), scale(rate, amount_of(gain), growth.total))).collect();
-    Blame { cause, growers, rate, present_rate, amount, span_ms: growth.span_ms }
+    Blame { cause, growers, rate, present_rate, amount, span_ms }
 }

@@ -69,6 +69,8 @@ pub struct Growth {
     /// The fall, or all pods' gains if others' losses hid some.
     pub total: i64,
     pub span_ms: i64,
+    /// The size and the length of the last step.
+    pub last_step: (i64, i64),
     /// The pods that gained.
     pub pods: BTreeMap<PodId, Gain>,
 }
@@ -145,7 +147,12 @@ fn share_out(now: &Checkpoint, far: &Checkpoint, near: &Checkpoint, present: &Ch
         let present_per_s = scale(since(pod, present), 1_000, now.at_ms - present.at_ms);
         (pod.clone(), Gain { amount, ongoing, present_per_s })
     });
-    Growth { total, span_ms: now.at_ms - far.at_ms, pods: pods.collect() }
+    Growth {
+        total,
+        span_ms: now.at_ms - far.at_ms,
+        last_step: (near.level - now.level, now.at_ms - near.at_ms),
+        pods: pods.collect(),
+    }
 }
 
 #[cfg(test)]

@@ -7,6 +7,8 @@ use crate::config::Config;
 use crate::model::{LineKind, Reading, Resource, Signal, Snapshot};
 
 const LONGEST_SLEEP_MS: i64 = 2_000;
+/// With a second for the pause file, this keeps a pause effective within 10 s.
+const LONGEST_GLANCING_MS: i64 = 8_000;
 const LONGEST_DISK_SLEEP_MS: i64 = 10_000;
 const SHORTEST_SLEEP_MS: i64 = 10;
 const SHORTEST_DISK_SLEEP_MS: i64 = 50;
@@ -18,6 +20,8 @@ const NEAR_STEPS: i64 = 20;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Pace {
     pub sleep_ms: i64,
+    /// How long it is enough to check, after each sleep, that nothing has moved.
+    pub glance_for_ms: i64,
     pub filesystems_every_ms: i64,
     pub survey: Option<SurveyNeed>,
 }
@@ -33,11 +37,20 @@ pub enum SurveyNeed {
 impl State {
     /// `fill_bytes_per_s` is the fastest that this machine can take memory.
     pub fn pace(&self, config: &Config, fill_bytes_per_s: i64) -> Pace {
-        let mut pace = Pace { sleep_ms: LONGEST_SLEEP_MS, filesystems_every_ms: LONGEST_DISK_SLEEP_MS, survey: None };
+        let mut pace = Pace {
+            sleep_ms: LONGEST_SLEEP_MS,
+            glance_for_ms: LONGEST_GLANCING_MS,
+            filesystems_every_ms: LONGEST_DISK_SLEEP_MS,
+            survey: None,
+        };
         for gauge in self.gauges.values() {
             let resource = gauge.signal.resource();
             let acting = self.response.actions.iter().any(|action| action.resource() == resource);
             let safe_ms = if acting { 0 } else { safe_sleep_ms(gauge, config, fill_bytes_per_s) };
+            let near = !resource.is_on_disk() && is_near(gauge, gauge.reading.available);
+            if acting || near || gauge.marks.iter().any(|mark| mark.due_ms.or(mark.crossed_ms).is_some()) {
+                pace.glance_for_ms = 0;
+            }
             if acting {
                 pace.sleep_ms = pace.sleep_ms.min(SHORTEST_DISK_SLEEP_MS);
             }

@@ -8,7 +8,7 @@ use super::Guard;
 use crate::act::probe;
 use crate::model::{Mode, News, Rung, Signal, Snapshot};
 
-const PAUSE_FILE_EVERY_MS: i64 = 4_000;
+const PAUSE_FILE_EVERY_MS: i64 = 1_000;
 /// systemd hears that the guard is up once it knows its pods, or after this long without them.
 const START_PATIENCE_MS: i64 = 3_000;
 

@@ -14,7 +14,7 @@ use self::checks::Pause;
 use super::dispatch::Hands;
 use super::problems::Problems;
 use super::workers::{Gauger, Scribe, Walker};
-use super::{Message, Shared, harden, rehearsal};
+use super::{Message, Shared, harden};
 use crate::config::Config;
 use crate::kubelet::Settings;
 use crate::model::{KubeletVersion, News, Pod, Protection, Rung, Signal, Snapshot, Verdict};
@@ -22,7 +22,7 @@ use crate::node::cgroups::Cgroups;
 use crate::node::clock;
 use crate::node::disk::Filesystems;
 use crate::node::sampler::Sampler;
-use crate::policy::{Brakes, State};
+use crate::policy::{Brakes, Pace, State};
 use crate::store::recording::Writer;
 use crate::store::tape::Tape;
 use crate::store::{BRAKES_FILE, saved};
@@ -98,11 +98,11 @@ impl Guard {
 
     pub fn run(mut self, inbox: &Receiver<Message>) {
         self.problems.set("hardening", harden::harden());
-        std::hint::black_box(rehearsal::rehearse());
+        self.hands.rehearse();
         tracing::debug!("memory can fill at {}/s", crate::model::text::bytes(self.fill_bytes_per_s));
-        let mut sleep = Duration::ZERO;
-        while inbox.recv_timeout(sleep).into_iter().chain(inbox.try_iter()).all(|message| self.hear(message)) {
-            sleep = self.turn();
+        let mut pace = self.turn();
+        while self.wait(inbox, pace).into_iter().chain(inbox.try_iter()).all(|message| self.hear(message)) {
+            pace = self.turn();
         }
         sd_notify::notify(&[NotifyState::Stopping]).ok();
         self.finish_tape();
@@ -112,6 +112,21 @@ impl Guard {
             self.shared.state_dir.purge().ok();
         }
         tracing::info!("stopped");
+    }
+
+    /// Returns when there is a message or it is time for a sample. On a calm node a glance that shows no change
+    /// stands in for most samples, at a quarter of the cost.
+    fn wait(&mut self, inbox: &Receiver<Message>, pace: Pace) -> Option<Message> {
+        let until_ms = clock::monotonic_ms() + if self.news.is_empty() { pace.glance_for_ms } else { 0 };
+        loop {
+            if let Ok(message) = inbox.recv_timeout(Duration::from_millis(pace.sleep_ms as u64)) {
+                return Some(message);
+            }
+            if clock::monotonic_ms() + pace.sleep_ms > until_ms || self.sampler.has_moved() {
+                return None;
+            }
+            self.shared.board.beat();
+        }
     }
 
     /// Whether this is a pod that is going for good. Nothing would come after it to delete its state.
@@ -125,6 +140,7 @@ impl Guard {
         match message {
             Message::Stop => return false,
             Message::Wake => {}
+            Message::Rehearse => self.hands.rehearse(),
             Message::News(news) => self.take_news(news),
             Message::Config(config) => (self.config, self.rungs) = (config, None),
             Message::Kubelet(settings) => {
@@ -167,8 +183,8 @@ impl Guard {
         self.news.push(news);
     }
 
-    /// One sample, one decision. Returns how long it is safe to sleep.
-    fn turn(&mut self) -> Duration {
+    /// One sample, one decision.
+    fn turn(&mut self) -> Pace {
         let at_ms = clock::monotonic_ms();
         self.check_pause(at_ms);
         self.check_rungs();
@@ -208,7 +224,7 @@ impl Guard {
         snapshot
     }
 
-    fn schedule(&mut self) -> Duration {
+    fn schedule(&mut self) -> Pace {
         let pace = self.state.pace(&self.config, self.fill_bytes_per_s);
         if let Some(filesystems) = &self.filesystems {
             self.gauger.order(filesystems, pace.filesystems_every_ms);
@@ -219,6 +235,6 @@ impl Guard {
                 });
             }
         }
-        Duration::from_millis(pace.sleep_ms as u64)
+        pace
     }
 }

@@ -92,6 +92,21 @@ fn a_pods_cache_is_not_resident_and_an_unreadable_pod_is_not_empty() {
 }
 
 #[test]
+fn a_glance_sees_memory_cache_and_tasks_move_but_not_noise() {
+    let meminfo =
+        |available, active| format!("MemTotal: 2000000 kB\nMemAvailable: {available} kB\nActive(file): {active} kB\n");
+    let moved = |file: &str, text: &str| {
+        let (node, mut sampler) = node(&[("proc/meminfo", &meminfo(900_000, 5_000))]);
+        sampler.sample(0);
+        std::fs::write(node.path().join("proc").join(file), text).unwrap();
+        sampler.has_moved()
+    };
+    assert!(!moved("meminfo", &meminfo(899_000, 6_000)) && !moved("loadavg", "0 0 0 1/405 9"));
+    assert!(moved("meminfo", &meminfo(880_000, 5_000)) && moved("meminfo", &meminfo(900_000, 25_000)));
+    assert!(moved("loadavg", "0 0 0 1/450 9") && moved("meminfo", ""));
+}
+
+#[test]
 fn zfs_cache_counts_above_its_minimum() {
     let (_node, mut sampler) =
         node(&[("proc/spl/kstat/zfs/arcstats", "name type data\nc_min   4 100M\nsize    4 900M\ndata_size 4 1M")]);

@@ -94,13 +94,11 @@ fn calm_cost(t: &mut Trial) -> Result<()> {
     [Guard::Enforce, Guard::Earlyoom, Guard::SystemdOomd].iter().try_for_each(|guard| guard.start(t.lab))?;
     t.lab.node("systemctl stop probe; systemctl start oomd; sleep 15; curl -s 127.0.0.1:9857/metrics >/dev/null")?;
     let spent = || units.iter().map(|unit| cpu_ms(t, unit)).collect::<Result<Vec<_>>>();
-    let sent =
-        "ss -tinH -p dport = :6443 | grep -A1 evictguard | grep -o 'bytes_sent:[0-9]*' | cut -d: -f2 | paste -sd+";
-    let sent = || t.lab.node_number(&format!("echo $(( $({sent}) ))"));
-    let (sent_before, before) = (sent()?, spent()?);
+    let connections = "ss -tnHp dport = :6443 | grep -c evictguard";
+    let before = spent()?;
     t.lab.node("for _ in 1 2; do sleep 30; curl -s 127.0.0.1:9857/metrics >/dev/null; done")?;
-    let (after, sent_bytes) = (spent()?, sent()? - sent_before);
-    t.notes.insert("bytes_sent_to_api_server".into(), sent_bytes.into());
+    let after = spent()?;
+    t.notes.insert("connections_to_api_server".into(), t.lab.node_number(connections)?.into());
     for (index, unit) in units.iter().enumerate() {
         let cost = json!({"cpu_ms_a_minute": (after[index] - before[index]).round(), "resident_mib": resident_mib(t, unit, "VmRSS")?});
         t.notes.insert(unit.to_string(), cost);
