@@ -11,6 +11,8 @@ use crate::model::{Happening, LineKind, Obstacle, Pod, Resource, Rung, Signal};
 /// With no fall to go by, a signal is watched for this long first, in case one shows.
 pub const STANDING_MS: i64 = 3_000;
 
+const WRITER_STOPS_MS: i64 = 4_000;
+
 /// A line, with what is known beside it.
 pub struct Case<'a> {
     pub gauge: &'a Gauge,
@@ -59,7 +61,11 @@ impl Case<'_> {
             Resource::Pids => 0,
             // `memory.high` bites with the square of the excess: a pod gains about 4% during a grace period.
             Resource::Memory => growers().map(|it| it.frees() / 16 + (8 << 20)).sum(),
-            Resource::Disk | Resource::Inodes => return false,
+            // A writer is frozen only when time has run out. Before that it gets a few seconds to stop by itself.
+            Resource::Disk | Resource::Inodes => {
+                let survey_ms = turn.world.survey.as_ref().map_or(0, |survey| survey.finished_ms - survey.started_ms);
+                scale(choice.blame.rate, WRITER_STOPS_MS + 2 * survey_ms, 1_000)
+            }
         };
         // The case is heard again after a step or half a second, whichever comes first.
         let needed = creep + choice.blame.rate / 8 + choice.blame.rate.min(2 * self.gauge.step());

@@ -35,13 +35,25 @@ pub struct Checkpoint {
     pub at_ms: i64,
     pub level: i64,
     pub pods: Arc<Holdings>,
+    /// The last figures of the pods that could not be read. Later growth is measured from these, or one missed
+    /// reading would put a pod's growth down to the host.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    last_known: BTreeMap<PodId, Holding>,
 }
 
 impl Checkpoint {
+    pub fn new(at_ms: i64, level: i64, pods: Holdings) -> Self {
+        Self { at_ms, level, pods: Arc::new(pods), last_known: BTreeMap::new() }
+    }
+
+    fn known(&self, pod: &PodId) -> Option<Holding> {
+        self.pods.get(pod).map_or(Some(Holding::default()), |read| read.or(self.last_known.get(pod).copied()))
+    }
+
     /// How much more the pod holds than it did at `earlier`. A pod that is new since then started from nothing.
     fn gain(&self, pod: &PodId, earlier: &Self) -> Option<Holding> {
         let now = (*self.pods.get(pod)?)?;
-        let then = earlier.pods.get(pod).copied().unwrap_or(Some(Holding::default()))?;
+        let then = earlier.known(pod)?;
         Some(Holding {
             counted: now.counted - then.counted,
             real: now.real - then.real,
@@ -84,7 +96,9 @@ pub struct Gain {
 }
 
 impl Ledger {
-    pub fn record(&mut self, checkpoint: Checkpoint, step: i64) {
+    pub fn record(&mut self, mut checkpoint: Checkpoint, step: i64) {
+        let unread = checkpoint.pods.iter().filter(|(_, read)| read.is_none());
+        checkpoint.last_known = unread.filter_map(|(pod, _)| Some((pod.clone(), self.latest()?.known(pod)?))).collect();
         let step_of = |checkpoint: &Checkpoint| checkpoint.level.div_euclid(step);
         if self.latest().map(step_of) != Some(step_of(&checkpoint)) {
             self.arrived_ms = checkpoint.at_ms;
@@ -166,8 +180,8 @@ mod tests {
         let mut ledger = Ledger::default();
         for (at_ms, a, b) in rows {
             let holding = |counted| Holding { counted, real: counted, limited: 0 };
-            let pods = Arc::new([("a".into(), a.map(holding)), ("b".into(), Some(holding(b)))].into());
-            ledger.record(Checkpoint { at_ms, level: 1_000 - a.unwrap_or(500) - b, pods }, STEP);
+            let pods = [("a".into(), a.map(holding)), ("b".into(), Some(holding(b)))].into();
+            ledger.record(Checkpoint::new(at_ms, 1_000 - a.unwrap_or(500) - b, pods), STEP);
         }
         ledger
     }
@@ -185,6 +199,12 @@ mod tests {
         let growth =
             ledger([(0, Some(0), 0), (1_000, Some(500), 0), (9_000, Some(500), 15)]).growth(STEP, STEP).unwrap();
         assert!(!growth.pods["a"].ongoing && growth.pods["b"].ongoing);
+    }
+
+    #[test]
+    fn one_missed_reading_does_not_hide_a_pods_growth() {
+        let growth = ledger([(0, Some(500), 0), (1_000, None, 0), (2_000, Some(560), 0)]).growth(STEP, STEP).unwrap();
+        assert_eq!(growth.pods["a"].amount.counted, 60);
     }
 
     #[test]

@@ -209,8 +209,9 @@ impl State {
             let Some(gauge) = self.gauges.get_mut(signal).filter(|_| reading.is_possible()) else { continue };
             // A signal with no line is kept only if it is the one that stands for its resource in `rank`.
             if acting || !gauge.marks.is_empty() || has_floor(*signal, DiskLayout::Single) {
-                let pods = Arc::new(self.world.holdings(*signal));
-                gauge.ledger.record(Checkpoint { at_ms, level: reading.available, pods }, gauge.step());
+                gauge
+                    .ledger
+                    .record(Checkpoint::new(at_ms, reading.available, self.world.holdings(*signal)), gauge.step());
             }
         }
     }
