@@ -47,6 +47,12 @@ impl Changes {
     }
 }
 
+/// The shield is renewed whenever a line comes near, which is no decision about any pod.
+fn decisions(mut commands: Vec<Command>) -> Vec<Command> {
+    commands.retain(|command| !matches!(command, Command::Shield(_)));
+    commands
+}
+
 /// Whether two steps came to the same decisions, whatever their words.
 fn agree(recorded: &[Command], replayed: &[Command]) -> bool {
     let same = |(a, b): (&Command, &Command)| match a.as_report().zip(b.as_report()) {
@@ -67,7 +73,7 @@ pub fn replay(source: impl Read, name: &str, changes: &Changes) -> anyhow::Resul
             }
             Entry::Step { snapshot, commands: recorded } => {
                 let Some((config, state)) = &mut current else { return true };
-                let replayed = state.step(config, &snapshot);
+                let (recorded, replayed) = (decisions(recorded), decisions(state.step(config, &snapshot)));
                 result.steps += 1;
                 result.span_ms = snapshot.at_ms - *first_ms.get_or_insert(snapshot.at_ms);
                 result.timeline.extend(replayed.iter().filter_map(Command::as_report).cloned());
