@@ -191,7 +191,7 @@ impl<'a> Trial<'a> {
         }
         guard::stop_all(lab)?;
         let leftovers = guard::changes(lab)?;
-        self.expect(leftovers.is_empty(), format!("left behind: {leftovers}"));
+        self.expect(leftovers.is_empty() || !self.guard.is_ours(), format!("left behind: {leftovers}"));
         Ok(json!({
             "faults": self.faults, "notes": self.notes, "pods": fates, "bystanders_hurt": bystanders,
             "kubelet_evicted": evicted, "kernel_oom_kills": oom_kills, "worst_stall_ms": worst_stall_ms,

@@ -21,7 +21,11 @@ pub fn all() -> Vec<Scenario> {
     let v1 = "systemd.unified_cgroup_hierarchy=0";
     vec![
         scenario("deleted-but-open", |t| hidden_writer(t, "unlinked:60:1000")),
-        scenario("runaway-logs", |t| hidden_writer(t, "log:20:1000")),
+        // Rotation is made to fall behind, as it does on a busy node.
+        Scenario {
+            kubelet: "containerLogMonitorInterval: 10m\n",
+            ..scenario("runaway-logs", |t| hidden_writer(t, "log:20:1000"))
+        },
         scenario("kernel-memory", kernel_memory),
         spoiling("image-kept", |t| {
             import_image(t, 150)?;
