@@ -124,16 +124,18 @@ fn queues(t: &mut Trial) -> Result<()> {
     t.lab.kubectl("delete pods,daemonsets -A -l 'k8s-app!=kube-proxy' --field-selector metadata.name!=kube-proxy --grace-period 1")?;
     let class = |(name, value)| json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": name}, "value": value});
     t.lab.apply(&CLASSES.map(class))?;
+    // Each is above what is free, and leaves enough allocatable for the pods to be admitted.
     let signals = [
-        ("memory", "memory.available"),
-        ("disk", "nodefs.available"),
-        ("inodes", "nodefs.inodesFree"),
-        ("pids", "pid.available"),
+        ("memory", "memory.available: 60%"),
+        ("disk", "nodefs.available: 80%"),
+        ("inodes", "nodefs.inodesFree: 99%"),
+        ("pids", "pid.available: 99%"),
     ];
+    t.lab.node("fallocate -l 500M /dev/shm/ballast")?;
     let mut seeds = 1..;
-    for (resource, signal) in signals {
+    for (resource, threshold) in signals {
         t.lab.configure_kubelet(
-            &format!("evictionHard: {{{signal}: 99%}}\nvolumeStatsAggPeriod: 2s\nenforceNodeAllocatable: []\n"),
+            &format!("evictionHard: {{{threshold}}}\nvolumeStatsAggPeriod: 2s\nenforceNodeAllocatable: []\n"),
             "",
         )?;
         let mut agreed = 0;
