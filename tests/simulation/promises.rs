@@ -27,7 +27,7 @@ impl Watch {
                     return Some("a decision comes with its evidence");
                 }
                 let pod = report.pod.as_ref().filter(|_| decided)?;
-                return self.check_pick(node, &pod.uid.as_str().into());
+                return self.check_pick(node, config, &pod.uid.as_str().into());
             }
             _ if config.mode == Mode::Report => return Some("report mode changes nothing"),
             Command::Steer(on) => return Self::set(&mut self.tainted, *on),
@@ -52,7 +52,7 @@ impl Watch {
             }
             Command::Signal { stop: Stop::Term, .. } if !tenant.pod.restarts => Some("a Job gets no SIGTERM"),
             _ if self.picked.contains(target) => None,
-            _ => self.check_pick(node, target),
+            _ => self.check_pick(node, config, target),
         }
     }
 
@@ -61,8 +61,9 @@ impl Watch {
         None
     }
 
-    fn check_pick(&mut self, node: &Node, pod: &PodId) -> Option<&'static str> {
+    fn check_pick(&mut self, node: &Node, config: &Config, pod: &PodId) -> Option<&'static str> {
         self.picked.insert(pod.clone());
+        let max_margin = (node.capacity as f64 * config.timing.max_margin_percent / 100.0).ceil() as i64;
         let tenant = node.tenants.iter().find(|tenant| tenant.pod.id == *pod)?;
         // Figures are a moment old, and a pod may have exited in that moment.
         let peak = if tenant.gone || tenant.load.from_ms > node.now_ms && tenant.grew_ms.is_some() {
@@ -77,7 +78,7 @@ impl Watch {
         } else if peak <= tenant.pod.requests.of(node.resource) {
             Some("a pod within its request is never picked")
         } else if peak != i64::MAX
-            && node.headroom() > node.capacity / 25 + 2 * node.noise
+            && node.headroom() > max_margin + 2 * node.noise
             && !node.tenants.iter().any(|it| it.gone)
         {
             Some("nothing is done far from a line")
