@@ -4,6 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::api;
 
+/// Kubelet counts an image's age from when its cleanup first lists it, which it does this often.
+const KUBELET_NOTICES_MS: i64 = 300_000;
+
 #[derive(Default)]
 pub struct Images(BTreeMap<Vec<String>, Seen>);
 
@@ -33,15 +36,17 @@ impl Images {
         self.0 = seen.collect();
     }
 
-    /// The sizes of the images that no pod uses and that were here by `old_enough_ms`. The guard sees an image no
-    /// sooner than kubelet does, so this errs towards too few.
+    /// The sizes of the images that no pod uses and that kubelet has surely known of since `old_enough_ms`.
     pub fn spare(&self, used: &BTreeSet<&str>, old_enough_ms: i64) -> BTreeMap<String, i64> {
         // A spec may leave out the registry and the tag.
         let is_used = |name: &String| {
             let short = name.match_indices('/').map(|(slash, _)| &name[slash + 1..]).chain([name.as_str()]);
             short.flat_map(|name| [name, name.trim_end_matches(":latest")]).any(|name| used.contains(name))
         };
-        let spare = self.0.iter().filter(|(names, seen)| seen.first_ms <= old_enough_ms && !names.iter().any(is_used));
+        let spare = self
+            .0
+            .iter()
+            .filter(|(names, seen)| seen.first_ms + KUBELET_NOTICES_MS <= old_enough_ms && !names.iter().any(is_used));
         spare.map(|(names, seen)| (names[0].clone(), seen.bytes)).collect()
     }
 }
@@ -58,6 +63,7 @@ mod tests {
         images.observe(&listed, 0);
         listed.push(image("r.example/young:1"));
         images.observe(&listed, 100);
-        assert_eq!(images.spare(&["nginx"].into(), 50), [("r.example/old:1".into(), 7)].into());
+        assert!(images.spare(&["nginx"].into(), 50).is_empty(), "kubelet may not have noticed any yet");
+        assert_eq!(images.spare(&["nginx"].into(), KUBELET_NOTICES_MS + 50), [("r.example/old:1".into(), 7)].into());
     }
 }

@@ -100,6 +100,8 @@ fn image_pulled(t: &mut Trial) -> Result<()> {
     sleep_s(3.0);
     t.lab.fill_disk_to(15.6)?;
     t.expect_peace(8.0)?;
+    // Kubelet will not delete an image that it has only just noticed, so it may evict. The guard must not.
+    t.harm_is_expected = true;
     import_image(t, 40)?;
     expect_cleanup(t)
 }
@@ -109,7 +111,8 @@ fn image_spare(t: &mut Trial) -> Result<()> {
     t.lab.configure_kubelet("", EAGER_CLEANUP)?;
     import_image(t, 200)?;
     within(40, || Ok(t.lab.kubectl("get node node1 -o jsonpath={.status.images}")?.contains("spare")))?;
-    sleep_s(2.0);
+    // Kubelet notices images every five minutes, and the guard counts them once a minute.
+    sleep_s(370.0);
     t.start([pod("writer", "disk:200:200 sleep:4 disk:2:80")])?;
     sleep_s(2.0);
     t.lab.fill_disk_to(16.0)?;
