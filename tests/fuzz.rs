@@ -430,7 +430,7 @@ fn the_journal() {
 
 /// The steps around the first decision on a made-up node, whose victim takes no notice.
 fn episode(seed: u64) -> Option<Vec<Entry>> {
-    let (_, mut node) = simulation::random::history(seed);
+    let mut node = simulation::random::history(seed, 100).node;
     let (config, mut state) = (Arc::new(Config { mode: Mode::Enforce, ..Config::default() }), State::default());
     let mut news = vec![News::KubeletLines(node.kubelet_lines()), News::Pods(node.pods())];
     let mut entries = Vec::new();

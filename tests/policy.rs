@@ -8,6 +8,7 @@ use std::sync::Arc;
 use evictguard::config::Config;
 use evictguard::model::{Command, Happening, Mode, Obstacle, Owner, Protection, Resource, Stop};
 use simulation::random::{self, tenant};
+use simulation::tally::tally;
 use simulation::{Load, Node, Run, Tenant};
 
 const MIB: i64 = 1 << 20;
@@ -53,13 +54,14 @@ fn count(run: &Run, matches: impl Fn(&Command) -> bool) -> usize {
 #[test]
 fn no_promise_is_broken_in_any_mode() {
     for (mode, seeds) in [(Mode::Enforce, 0..500), (Mode::Evict, 500..700), (Mode::Report, 700..800)] {
-        assert_eq!(random::tally(seeds, &config(mode)).broken_promises, [""; 0], "in {mode} mode");
+        assert_eq!(tally(seeds, &config(mode), 100).broken_promises, [""; 0], "in {mode} mode");
     }
 }
 
 #[test]
 fn report_mode_names_the_first_decision_of_enforce_mode() {
-    let first = |seed, mode| simulation::run(random::history(seed).1, &config(mode), random::SECONDS).first_decision();
+    let first =
+        |seed, mode| simulation::run(random::history(seed, 100).node, &config(mode), random::SECONDS).first_decision();
     let decisions: Vec<_> = (0..100).map(|seed| first(seed, Mode::Enforce)).collect();
     assert!(decisions.iter().flatten().count() > 20);
     assert_eq!((0..100).map(|seed| first(seed, Mode::Report)).collect::<Vec<_>>(), decisions);

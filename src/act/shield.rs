@@ -48,7 +48,7 @@ impl Shields {
         let is_new = !self.containers.contains_key(&container);
         if is_new {
             let score = |&pid| Reader::default().number_at(&score_file(&self.root, pid));
-            let original = cgroups::processes(&container).iter().find_map(score).map(|score| score as i32);
+            let original = cgroups::processes(&container).pids.iter().find_map(score).map(|score| score as i32);
             let Some(original) = original.filter(|&score| score > SHIELDED) else { return Ok(false) };
             let slot = self.journal.add(Change::Score { cgroup: self.root.on_node(&container), original })?;
             self.containers.insert(container.clone(), (slot, original));

@@ -20,9 +20,6 @@ pub struct Args {
     /// Only workloads whose pods match this label selector
     #[arg(short = 'l', long)]
     selector: Option<Selector>,
-    /// The guard's config file, for what it protects and trusts
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
     /// Print the fixes as a shell script of kubectl patch commands
     #[arg(long)]
     patch: bool,
@@ -42,7 +39,7 @@ pub struct Args {
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<Exit> {
-    let protect = crate::config::load(args.config.as_deref())?.protect;
+    let protect = args.cluster.protect()?;
     let mut inventory =
         Inventory::new(Scope { namespace: args.namespace, selector: args.selector.unwrap_or_default(), protect });
     if args.autoscaler {

@@ -7,10 +7,14 @@ use std::time::{Duration, Instant};
 use jiff::SignedDuration;
 
 use crate::cluster::{self, Cluster, Target};
+use crate::config::{self, Protect};
 use crate::model::text::printable;
 
 #[derive(clap::Args)]
 pub struct ClusterArgs {
+    /// The guard's config file, for its `protect` settings
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
     /// The kubeconfig to use [default: $KUBECONFIG, ~/.kube/config, then the pod's service account]
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
@@ -20,6 +24,10 @@ pub struct ClusterArgs {
 }
 
 impl ClusterArgs {
+    pub fn protect(&self) -> anyhow::Result<Protect> {
+        Ok(config::load(self.config.as_deref())?.protect)
+    }
+
     /// Runs `work` on this thread, with a client for the chosen cluster.
     pub fn run<T>(&self, work: impl AsyncFnOnce(&Cluster) -> anyhow::Result<T>) -> anyhow::Result<T> {
         let target = Target { kubeconfig: self.kubeconfig.clone(), context: self.context.clone(), api_server: None };

@@ -1,6 +1,5 @@
 //! `evictguard drain`.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -8,7 +7,6 @@ use serde::Serialize;
 use super::Exit;
 use super::cluster::{ClusterArgs, counted, duration, object_name, progress};
 use super::output::OutputArgs;
-use crate::config;
 use crate::drain::{self, Ending, Options, Outcome, Progress, State};
 use crate::model::text::printable;
 
@@ -44,9 +42,6 @@ pub struct Args {
     /// Give up after this long, such as 10m; 0 never gives up
     #[arg(long, value_name = "DURATION", default_value = "0", value_parser = duration)]
     timeout: Duration,
-    /// The guard's config file, for its `protect` settings
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
     #[command(flatten)]
     cluster: ClusterArgs,
     #[command(flatten)]
@@ -74,7 +69,7 @@ struct Row<'a> {
 
 pub(super) fn run(args: Args) -> anyhow::Result<Exit> {
     let options = Options {
-        protect: config::load(args.config.as_deref())?.protect,
+        protect: args.cluster.protect()?,
         dry_run: args.dry_run,
         include_daemon_sets: args.include_daemonsets,
         force: args.force,
@@ -89,8 +84,8 @@ pub(super) fn run(args: Args) -> anyhow::Result<Exit> {
         progress(match step {
             Progress::Cordoned => format!("{node} is cordoned"),
             Progress::Tier(tier, pods) => format!("{tier}: {}", counted(pods, "pod")),
-            Progress::Pod(entry) if entry.detail.is_empty() => format!("  {} {}", entry.pod, <&str>::from(entry.state)),
-            Progress::Pod(entry) => format!("  {} {}: {}", entry.pod, <&str>::from(entry.state), entry.detail),
+            Progress::Pod(entry) if entry.detail.is_empty() => format!("  {} {}", entry.pod, entry.state),
+            Progress::Pod(entry) => format!("  {} {}: {}", entry.pod, entry.state, entry.detail),
             Progress::Outage(error) => format!("waiting: {error:#}"),
         });
     };
@@ -121,7 +116,7 @@ fn text(summary: &Summary<'_>) -> String {
         for row in &summary.pods {
             let tier = row.tier.zip(row.group.as_ref()).map_or("-".into(), |(tier, group)| format!("{tier} {group}"));
             let colon = if row.detail.is_empty() { "" } else { ": " };
-            let state = format!("{}{colon}{}", <&str>::from(row.state), row.detail);
+            let state = format!("{}{colon}{}", row.state, row.detail);
             let pod = format!("{}/{}", row.namespace, row.name);
             text += &format!("{tier}\t{}\t{}\n", printable(&pod), printable(&state));
         }

@@ -1,7 +1,5 @@
 //! `evictguard rank`.
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-
 use super::Exit;
 use super::output::OutputArgs;
 use super::run::GuardArgs;
@@ -13,16 +11,12 @@ use crate::report::render;
 #[derive(clap::Args)]
 pub struct Args {
     /// What the node is short of
-    #[arg(long, default_value = "memory", value_parser = resource_parser())]
+    #[arg(long, default_value = "memory", value_enum)]
     signal: Resource,
     #[command(flatten)]
     guard: GuardArgs,
     #[command(flatten)]
     output: OutputArgs,
-}
-
-fn resource_parser() -> impl TypedValueParser<Value = Resource> {
-    PossibleValuesParser::new(Resource::ALL.iter().map(|it| it.name())).try_map(|name| name.parse::<Resource>())
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<Exit> {

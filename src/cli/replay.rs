@@ -21,7 +21,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Decide in this mode instead
-    #[arg(long, value_parser = super::run::mode_parser())]
+    #[arg(long, value_enum)]
     mode: Option<Mode>,
     #[command(flatten)]
     output: OutputArgs,

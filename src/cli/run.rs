@@ -3,8 +3,6 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-
 use super::{Exit, HostArgs, StateArgs};
 use crate::daemon::{self, Flags};
 use crate::model::Mode;
@@ -15,7 +13,7 @@ use crate::store::StateDir;
 #[derive(clap::Args)]
 pub struct Args {
     /// How far the guard may go [default: report]
-    #[arg(long, value_parser = mode_parser())]
+    #[arg(long, value_enum)]
     mode: Option<Mode>,
     #[command(flatten)]
     guard: GuardArgs,
@@ -30,10 +28,6 @@ pub struct Args {
     /// Log format
     #[arg(long, value_enum, default_value = "text")]
     log_format: LogFormat,
-}
-
-pub fn mode_parser() -> impl TypedValueParser<Value = Mode> {
-    PossibleValuesParser::new(Mode::ALL.iter().map(|mode| mode.name())).try_map(|name| name.parse::<Mode>())
 }
 
 /// What the commands that run on a node share.

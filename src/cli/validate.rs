@@ -1,12 +1,10 @@
 //! `evictguard validate`.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Exit;
 use super::cluster::{ClusterArgs, counted, duration, object_name, progress};
 use super::output::OutputArgs;
-use crate::config;
 use crate::model::selector::Selector;
 use crate::model::text::printable;
 use crate::validate::{self, Failure, Scope, Validation};
@@ -34,9 +32,6 @@ pub struct Args {
     /// Keep trying for this long, such as 5m
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     wait: Option<Duration>,
-    /// The guard's config file, for its `protect` settings
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
     #[command(flatten)]
     cluster: ClusterArgs,
     #[command(flatten)]
@@ -44,7 +39,7 @@ pub struct Args {
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<Exit> {
-    let mut protect = config::load(args.config.as_deref())?.protect;
+    let mut protect = args.cluster.protect()?;
     protect.priority_classes.extend(args.priority_class);
     let scope = Scope {
         protect,
@@ -82,7 +77,7 @@ fn text(validation: &Validation) -> String {
         text += "NODE\tPROBLEM\tOBJECT\tREASON\n";
         for failure in &validation.failures {
             let (node, object) = (failure.node.as_deref(), object(failure));
-            let cells = [node, Some(failure.id.into()), object.as_deref(), Some(&failure.reason)];
+            let cells = [node, Some(failure.id.name()), object.as_deref(), Some(&failure.reason)];
             text += &(cells.map(|cell| printable(cell.unwrap_or("-"))).join("\t") + "\n");
         }
         text += "\n";

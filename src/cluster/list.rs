@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::body::Body;
 use super::{Cluster, Failure};
+use crate::model::api;
 
 /// Bounds the server's memory. Ours does not depend on it.
 const PAGE_OBJECTS: u32 = 1000;
@@ -40,6 +41,10 @@ impl Cluster {
             }
             params.continue_token = Some(page.identity.next_page);
         }
+    }
+
+    pub async fn list_pods_on(&self, node: &str, each: impl FnMut(api::Pod)) -> anyhow::Result<()> {
+        self.list("/api/v1/pods", Selectors { fields: &format!("spec.nodeName={node}"), labels: "" }, each).await
     }
 
     pub(super) async fn page(&self, path: &str, params: &ListParams) -> Result<Page<'_>, Failure> {

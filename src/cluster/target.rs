@@ -1,11 +1,13 @@
 //! Finding the API server and the credentials for it, as kubectl does.
 
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use http::HeaderValue;
 use kube::config::{Config, Kubeconfig, KubeconfigError};
+
+use crate::node::Stamp;
 
 const MAX_KUBECONFIG_MIB: u64 = 16;
 
@@ -21,26 +23,18 @@ pub struct Target {
 /// A client's settings, and the state of the files that they came from.
 pub(super) struct Settings {
     pub config: Config,
-    files: Vec<(PathBuf, Option<Stamp>)>,
+    files: Vec<(PathBuf, Stamp)>,
 }
 
-/// Inode, size and modification time. Links are followed, since kubelet rotates by moving one.
-type Stamp = (u64, u64, i64, i64);
-
-fn stamp(path: &Path) -> Option<Stamp> {
-    let file = path.metadata().ok().filter(|file| file.is_file())?;
-    Some((file.ino(), file.len(), file.mtime(), file.mtime_nsec()))
-}
-
-fn stamped(path: impl Into<PathBuf>) -> (PathBuf, Option<Stamp>) {
+fn stamped(path: impl Into<PathBuf>) -> (PathBuf, Stamp) {
     let path = path.into();
-    let stamp = stamp(&path);
+    let stamp = Stamp::of(&path);
     (path, stamp)
 }
 
 impl Settings {
     pub fn changed(&self) -> bool {
-        self.files.iter().any(|(path, then)| stamp(path) != *then)
+        self.files.iter().any(|(path, then)| Stamp::of(path) != *then)
     }
 }
 

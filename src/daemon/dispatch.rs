@@ -92,9 +92,6 @@ impl Hands {
 
     /// Returns the outcomes that are known at once. Reports wait until everything has been done.
     pub fn carry_out(&mut self, commands: &[Command], state: &State, sampler: &mut Sampler) -> Vec<Outcome> {
-        if commands.iter().any(|command| matches!(command, Command::Shield(_))) {
-            sampler.list_pods();
-        }
         let outcomes = commands.iter().filter_map(|command| self.act(command, state, sampler)).collect();
         for (pod, resource) in self.holds.as_ref().map(Holds::held).unwrap_or_default() {
             // A failure here is a pod that is going away. If not, the hold slips, and that escalates.
@@ -108,7 +105,10 @@ impl Hands {
         outcomes
     }
 
-    fn act(&mut self, command: &Command, state: &State, sampler: &Sampler) -> Option<Outcome> {
+    fn act(&mut self, command: &Command, state: &State, sampler: &mut Sampler) -> Option<Outcome> {
+        if let Command::Shield(_) = command {
+            sampler.list_pods();
+        }
         let target = |pod| self.target(pod, state, sampler);
         let gone = |rung, pod: &PodId, resource| Outcome {
             rung,

@@ -1,6 +1,7 @@
 //! Making the guard thread run when little else on the node does.
 
 use std::hint::black_box;
+use std::ops::Range;
 use std::time::Instant;
 
 use rustix::mm::{Advice, MlockAllFlags, madvise, mlockall, munlockall};
@@ -21,23 +22,36 @@ pub fn harden() -> Option<String> {
         .then(|| format!("the guard may be slow on a starved node, because it cannot {}", lacking.join(", or ")))
 }
 
-/// Lets go of the code that only start-up needed, which is a third of the program and would stay locked for good.
-/// What is still needed comes back from the page cache as it runs.
+/// A thread's stack would otherwise be backed, and locked, 2 MiB at a time. Call it before any thread starts.
+pub fn refuse_huge_pages() {
+    rustix::thread::disable_transparent_huge_pages(true).ok();
+}
+
+/// Lets go of the code and tables that only start-up needed, which would stay locked for good. What is still needed
+/// comes back from the page cache as it runs.
 pub fn shed_start_up_code() {
-    let here = shed_start_up_code as *const () as usize;
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
-    let code = maps.lines().filter(|line| line.contains(" r-xp ")).find_map(|line| {
-        let (start, end) = line.split(' ').next()?.split_once('-')?;
-        Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
-            .filter(|it| it.contains(&here))
-    });
-    let Some(code) = code else { return };
     munlockall().ok();
-    // SAFETY: the range is the program's own read-only code, which is never written, so each page that is dropped
-    // is read back from the file unchanged.
-    #[expect(unsafe_code, reason = "no crate offers madvise on a mapping that it did not make")]
-    let _best_effort = unsafe { madvise(code.start as *mut _, code.len(), Advice::LinuxDontNeed) };
+    for range in unwritten_parts(&maps, shed_start_up_code as *const () as usize) {
+        // SAFETY: the range is a read-only part of the program's own file that is never written, so each page that
+        // is dropped is read back unchanged.
+        #[expect(unsafe_code, reason = "no crate offers madvise on a mapping that it did not make")]
+        let _best_effort = unsafe { madvise(range.start as *mut _, range.len(), Advice::LinuxDontNeed) };
+    }
     lock_memory();
+}
+
+/// The code at this address, and the start of its file. Later read-only parts hold addresses that the loader wrote.
+fn unwritten_parts(maps: &str, code: usize) -> Vec<Range<usize>> {
+    let mappings = maps.lines().filter_map(|line| {
+        let [range, access, offset, device, inode] = *line.split(' ').collect::<Vec<_>>().first_chunk()?;
+        let (start, end) = range.split_once('-')?;
+        let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
+        let is_unwritten = access == "r-xp" || (access == "r--p" && u64::from_str_radix(offset, 16) == Ok(0));
+        is_unwritten.then_some((range, (device, inode)))
+    });
+    let program = mappings.clone().find(|(range, _)| range.contains(&code)).map(|(_, file)| file);
+    mappings.filter(|(_, file)| Some(*file) == program && file.1 != "0").map(|(range, _)| range).collect()
 }
 
 fn lock_memory() -> bool {
@@ -79,4 +93,18 @@ pub fn measure_fill_rate() -> i64 {
     // The node's processors, not those that this process's cgroup allows it.
     let processors = rustix::thread::sched_getaffinity(None).map_or(MAX_PROCESSORS, |set| set.count() as usize);
     ((HUGE_PAGE * processors.clamp(1, MAX_PROCESSORS)) as f64 / fastest.as_secs_f64().max(1e-5)) as i64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_programs_unwritten_parts_are_shed() {
+        let maps = "1000-2000 r--p 00000000 fe:00 7 /guard\n2000-3000 r-xp 00001000 fe:00 7 /guard\n\
+                    3000-4000 r--p 00002000 fe:00 7 /guard\n4000-5000 rw-p 00003000 fe:00 7 /guard\n\
+                    5000-6000 r--p 00000000 00:00 0 \n6000-7000 r-xp 00000000 fe:00 8 /libc\n7000-8000 r-xp 00000000 00:00 0 ";
+        assert_eq!(unwritten_parts(maps, 0x2800), [0x1000..0x2000, 0x2000..0x3000]);
+        assert!(unwritten_parts(maps, 0x7800).is_empty(), "anonymous code could not be read back");
+    }
 }

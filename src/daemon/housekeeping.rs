@@ -1,6 +1,5 @@
 //! The files that change seldom and live on a disk: the guard's config, kubelet's settings, and its log links.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
@@ -8,14 +7,16 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
+use super::flags::places;
 use super::network::Circumstances;
 use super::{Flags, Message, Shared, spawn};
 use crate::config::{self, Config};
-use crate::kubelet::Settings;
-use crate::node::disk::{self, Filesystems, Places};
+use crate::node::Stamp;
+use crate::node::disk::{self, Filesystems};
 use crate::node::kubelet::{self, Found};
 
-const ROUND: Duration = Duration::from_secs(5);
+/// As often as kubelet looks at its thresholds.
+const ROUND: Duration = Duration::from_secs(10);
 /// A search reads every process, so one that keeps failing is slowed down to this.
 const SLOWEST_SEARCH: Duration = Duration::from_secs(30);
 
@@ -36,12 +37,9 @@ struct Housekeeper {
     retry: Option<(Instant, Duration)>,
 }
 
-/// Changes whenever the config file does, also when a link to it is moved, as in a ConfigMap's volume.
-pub type Stamp = Option<(u64, i64, i64)>;
-
 pub fn config_stamp(flags: &Flags) -> Stamp {
     let path = flags.config.as_deref().unwrap_or(Path::new(config::DEFAULT_PATH));
-    path.metadata().ok().map(|file| (file.ino(), file.ctime(), file.ctime_nsec()))
+    Stamp::of(path)
 }
 
 /// `config_stamp` is from before the config was first read.
@@ -59,22 +57,14 @@ pub fn start(
         let mut todo = Vec::new();
         loop {
             keeper.round(&todo);
-            todo = match chores.recv_timeout(ROUND) {
+            let until_retry = keeper.retry.map_or(ROUND, |(at, _)| at.saturating_duration_since(Instant::now()));
+            todo = match chores.recv_timeout(ROUND.min(until_retry)) {
                 Ok(chore) => chores.try_iter().chain([chore]).collect(),
                 Err(RecvTimeoutError::Timeout) => Vec::new(),
                 Err(RecvTimeoutError::Disconnected) => return,
             };
         }
     })
-}
-
-pub fn places(config: &Config, kubelet: &Settings) -> Places {
-    Places {
-        kubelet_root: kubelet.root_dir.clone(),
-        pod_logs: kubelet.pod_logs_dir.clone(),
-        runtime_endpoint: kubelet.runtime_endpoint.clone(),
-        runtime_root: config.kubelet.runtime_root.clone(),
-    }
 }
 
 impl Housekeeper {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{connect, housekeeping, node_name};
-use crate::cluster::{self, Selectors};
+use super::flags::{connect, node_name, places};
+use crate::cluster;
 use crate::config::Config;
 use crate::model::{KubeletVersion, Mode, News, Orders, Resource, Snapshot, api};
 use crate::node::disk::{Filesystems, Surveyor, Wanted};
@@ -24,12 +24,12 @@ pub fn orders(config: Config, root: &Root, resource: Resource, warn: impl Fn(Str
     let settings = settings.unwrap_or_default();
     let mut sampler = Sampler::new(root.clone(), &settings.cgroup_root);
     anyhow::ensure!(sampler.cgroups.parent.is_some(), "the pods' cgroups were not found; run this on a node");
-    let filesystems = resource.is_on_disk().then(|| Filesystems::find(root, &housekeeping::places(&config, &settings)));
+    let filesystems = resource.is_on_disk().then(|| Filesystems::find(root, &places(&config, &settings)));
     let (mut state, mut surveyor) = (State::default(), Surveyor::new(root.clone()));
     let mut sample = |mut news: Vec<News>, version| {
         sampler.hugepage_aware = settings.counts_hugepages(version);
         state.step(&config, &Snapshot { news: std::mem::take(&mut news), ..Snapshot::default() });
-        let census = Some(Arc::new(sampler.census(state.pods(), resource == Resource::Pids)));
+        let census = Some(sampler.census(state.pods(), resource == Resource::Pids));
         let survey = filesystems.as_ref().map(|it| surveyor.survey(it, &sampler.pod_cgroups(), true, Wanted::Both));
         let at_ms = clock::monotonic_ms();
         let (mut readings, strain) = sampler.sample(at_ms);
@@ -48,9 +48,9 @@ pub fn orders(config: Config, root: &Root, resource: Resource, warn: impl Fn(Str
             anyhow::anyhow!("the API server has no Node named {node}; pass the right name with --node")
         })?;
         let version = KubeletVersion::parse(&object.status.node_info.kubelet_version).unwrap_or_default();
-        let (mut pods, fields) = (Vec::new(), format!("spec.nodeName={node}"));
+        let mut pods = Vec::new();
         let each = |pod: api::Pod| pods.extend(admit(&pod, &config.protect, version).map(Arc::new));
-        cluster.list("/api/v1/pods", Selectors { fields: &fields, labels: "" }, each).await?;
+        cluster.list_pods_on(&node, each).await?;
         anyhow::Ok((version, pods))
     });
     runtime.shutdown_background();

@@ -15,7 +15,7 @@ pub use run::{Progress, drain};
 pub use tier::Tier;
 
 use crate::config::Protect;
-use crate::model::PodRef;
+use crate::model::{PodRef, named_enum};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -45,30 +45,17 @@ pub struct Entry {
     pub detail: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(into = "&str")]
-pub enum State {
-    /// Its turn has not come.
-    Planned,
-    /// A safeguard forbids its removal.
-    Blocked,
-    /// The server has not accepted its eviction.
-    Refused,
-    Terminating,
-    Gone,
-    Stays,
-}
-
-impl From<State> for &str {
-    fn from(state: State) -> Self {
-        match state {
-            State::Planned => "planned",
-            State::Blocked => "blocked",
-            State::Refused => "refused",
-            State::Terminating => "terminating",
-            State::Gone => "gone",
-            State::Stays => "stays",
-        }
+named_enum! {
+    State {
+        /// Its turn has not come.
+        Planned = "planned",
+        /// A safeguard forbids its removal.
+        Blocked = "blocked",
+        /// The server has not accepted its eviction.
+        Refused = "refused",
+        Terminating = "terminating",
+        Gone = "gone",
+        Stays = "stays",
     }
 }
 

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::{Ending, Entry, Options, Outcome, Plan, State, Tier};
-use crate::cluster::{self, Cluster, Removal, Selectors, Write};
+use crate::cluster::{self, Cluster, Removal, Write};
 use crate::model::{Verdict, api};
 
 const POLL: Duration = Duration::from_secs(1);
@@ -90,8 +90,8 @@ impl Run<'_> {
     }
 
     async fn look(&mut self) -> anyhow::Result<()> {
-        let (mut pods, fields) = (Vec::new(), format!("spec.nodeName={}", self.node));
-        self.cluster.list("/api/v1/pods", Selectors { fields: &fields, labels: "" }, |pod| pods.push(pod)).await?;
+        let mut pods = Vec::new();
+        self.cluster.list_pods_on(self.node, |pod| pods.push(pod)).await?;
         self.plan.update(&pods, Timestamp::now());
         Ok(())
     }

@@ -34,7 +34,7 @@ fn planned<'a>(options: &'a Options, pods: &[Pod]) -> Plan<'a> {
 }
 
 fn states(plan: &Plan<'_>) -> Vec<String> {
-    plan.entries.iter().map(|entry| format!("{} {}", entry.pod.name, <&str>::from(entry.state))).collect()
+    plan.entries.iter().map(|entry| format!("{} {}", entry.pod.name, entry.state)).collect()
 }
 
 #[test]

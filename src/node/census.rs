@@ -1,12 +1,10 @@
 //! Each pod's memory and tasks, from its cgroup.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
 
 use super::cgroups::{self, Cgroups};
-use super::pseudo::{Reader, fields};
-use crate::model::{Census, CgroupUsage, Limited, MemoryUsage, Pod, PodId};
+use super::pseudo::{Directory, Reader, fields};
+use crate::model::{CgroupUsage, Limited, MemoryUsage, Pod};
 
 /// cgroup v1 writes "no limit" as a number near the largest.
 const NO_LIMIT: i64 = 1 << 62;
@@ -14,7 +12,7 @@ const NO_LIMIT: i64 = 1 << 62;
 /// The memory controller's files, which the two versions name differently.
 pub struct MemoryFiles {
     pub usage: &'static str,
-    pub limit: &'static str,
+    limit: &'static str,
     unified: bool,
 }
 
@@ -68,53 +66,55 @@ impl MemoryFiles {
         })
     }
 
-    fn read(&self, reader: &mut Reader, cgroup: &Path) -> Option<MemoryUsage> {
-        let usage = reader.number_at(&cgroup.join(self.usage))?;
-        let limit = reader.number_at(&cgroup.join(self.limit)).filter(|&limit| limit < NO_LIMIT);
-        let memory = self.parse(Some(usage), reader.text_at(&cgroup.join("memory.stat"))?)?;
+    pub fn limit(&self, reader: &mut Reader, cgroup: &Directory) -> Option<i64> {
+        reader.number_in(cgroup, self.limit).filter(|&limit| limit < NO_LIMIT)
+    }
+
+    fn read(&self, reader: &mut Reader, cgroup: &Directory) -> Option<MemoryUsage> {
+        let (usage, limit) = (reader.number_in(cgroup, self.usage)?, self.limit(reader, cgroup));
+        let memory = self.parse(Some(usage), reader.text(&cgroup.file("memory.stat")?)?)?;
         Some(MemoryUsage { limited: limit.map(|limit| Limited { used: memory.resident, limit }), ..memory })
     }
 }
 
-/// What to read beside the figures that every decision needs.
-#[derive(Clone, Copy, Default)]
-pub struct Extras {
-    pub processes: bool,
-    pub swap: bool,
+/// One pass over the pods' cgroups.
+pub struct Pass<'a> {
+    pub reader: &'a mut Reader,
+    pub cgroups: &'a Cgroups,
+    pub count_processes: bool,
+    pub has_swap: bool,
 }
 
-pub fn take(
-    reader: &mut Reader,
-    cgroups: &Cgroups,
-    directories: &BTreeMap<PodId, PathBuf>,
-    pods: &BTreeMap<PodId, Arc<Pod>>,
-    extras: Extras,
-) -> Census {
-    let files = MemoryFiles::of(cgroups);
-    let usages = directories.iter().map(|(id, directory)| {
-        let (cgroup, tasks_cgroup, pod) = (cgroups.memory.join(directory), cgroups.pids.join(directory), pods.get(id));
-        let mut memory = files.read(reader, &cgroup);
-        if let Some(memory) = &mut memory {
-            if memory.limited.is_none() && pod.is_some_and(|pod| pod.partly_limited) {
-                let limited =
-                    cgroups::containers(&cgroup).filter_map(|(_, container)| files.read(reader, &container)?.limited);
-                memory.limited = limited.reduce(|a, b| Limited { used: a.used + b.used, limit: a.limit + b.limit });
-            }
-            if cgroups.unified && memory.limited.is_some() && pod.is_some_and(|pod| pod.protection.is_some()) {
-                let events = reader.text_at(&cgroup.join("memory.events"));
-                memory.oom_kills = events.and_then(|events| fields(events, ["oom_kill"])[0]).unwrap_or(0);
-            }
-            if cgroups.unified && extras.swap {
-                memory.swap = reader.number_at(&cgroup.join("memory.swap.current")).unwrap_or(0);
-            }
+impl Pass<'_> {
+    /// `earlier` is what the last pass found.
+    pub fn usage(&mut self, directory: &Path, pod: Option<&Pod>, earlier: Option<&CgroupUsage>) -> CgroupUsage {
+        let path = self.cgroups.memory.join(directory);
+        let cgroup = Directory::open(&path);
+        let memory = cgroup.as_ref().and_then(|cgroup| self.memory(cgroup, &path, pod));
+        let cgroup = if self.cgroups.unified { cgroup } else { Directory::open(&self.cgroups.pids.join(directory)) };
+        let [tasks, task_limit] =
+            ["pids.current", "pids.max"].map(|name| self.reader.number_in(cgroup.as_ref()?, name));
+        // Counting processes costs twice as much as all the rest, and their number seldom moves unless that of tasks does.
+        let known = earlier.filter(|earlier| tasks.is_some() && earlier.tasks == tasks).and_then(|it| it.processes);
+        let processes = known.or_else(|| self.count_processes.then(|| cgroups::processes(&path).pids.len() as i64));
+        CgroupUsage { memory, tasks, task_limit, processes }
+    }
+
+    fn memory(&mut self, cgroup: &Directory, path: &Path, pod: Option<&Pod>) -> Option<MemoryUsage> {
+        let (files, reader) = (MemoryFiles::of(self.cgroups), &mut *self.reader);
+        let mut memory = files.read(reader, cgroup)?;
+        if memory.limited.is_none() && pod.is_some_and(|pod| pod.partly_limited) {
+            let containers = cgroups::containers(path).filter_map(|(_, container)| Directory::open(&container));
+            let limited = containers.filter_map(|container| files.read(reader, &container)?.limited);
+            memory.limited = limited.reduce(|a, b| Limited { used: a.used + b.used, limit: a.limit + b.limit });
         }
-        let usage = CgroupUsage {
-            memory,
-            tasks: reader.number_at(&tasks_cgroup.join("pids.current")),
-            task_limit: reader.number_at(&tasks_cgroup.join("pids.max")),
-            processes: extras.processes.then(|| cgroups::processes(&cgroup).len() as i64),
-        };
-        (id.clone(), usage)
-    });
-    usages.collect()
+        if files.unified && memory.limited.is_some() && pod.is_some_and(|pod| pod.protection.is_some()) {
+            let events = cgroup.file("memory.events").and_then(|file| fields(reader.text(&file)?, ["oom_kill"])[0]);
+            memory.oom_kills = events.unwrap_or(0);
+        }
+        if files.unified && self.has_swap {
+            memory.swap = reader.number_in(cgroup, "memory.swap.current").unwrap_or(0);
+        }
+        Some(memory)
+    }
 }

@@ -1,6 +1,6 @@
 //! Where pods and containers are in the cgroup tree, on either version and under either driver.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -82,16 +82,28 @@ pub fn containers(pod: &Path) -> impl Iterator<Item = (String, PathBuf)> {
     })
 }
 
-/// The processes in a cgroup and below it, sorted. Those in another PID namespace read as 0 and are left out.
-pub fn processes(cgroup: &Path) -> Vec<i32> {
-    let (mut processes, mut pending) = (Vec::new(), vec![cgroup.to_owned()]);
-    while let Some(cgroup) = pending.pop() {
+pub struct Processes {
+    /// Sorted.
+    pub pids: Vec<i32>,
+    /// Some are in another PID namespace, or in more cgroups than are read.
+    pub partial: bool,
+}
+
+/// The processes in a cgroup and below it. Containers can have cgroups of their own below theirs.
+pub fn processes(cgroup: &Path) -> Processes {
+    const MAX_CGROUPS: usize = 1_024;
+    let (mut pids, mut pending, mut room) = (Vec::new(), VecDeque::from([cgroup.to_owned()]), MAX_CGROUPS);
+    while let Some(cgroup) = pending.pop_front() {
+        // A threaded cgroup refuses this, and its processes are listed in its parent.
         let listed = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
-        processes.extend(listed.lines().filter_map(|pid| pid.parse::<i32>().ok()).filter(|&pid| pid > 0));
-        pending.extend(subdirectories(&cgroup).map(|name| cgroup.join(name)));
+        pids.extend(listed.lines().filter_map(|pid| pid.parse::<i32>().ok()));
+        pending.extend(subdirectories(&cgroup).take(room).inspect(|_| room -= 1).map(|name| cgroup.join(name)));
     }
-    processes.sort_unstable();
-    processes
+    // A process outside this PID namespace is listed as 0.
+    let partial = room == 0 || pids.contains(&0);
+    pids.retain(|&pid| pid > 0);
+    pids.sort_unstable();
+    Processes { pids, partial }
 }
 
 #[cfg(test)]

@@ -1,8 +1,24 @@
 //! The small text files of `/proc` and cgroups, read without allocating.
 
 use std::fs::File;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+
+use rustix::fs::{Mode, OFlags};
+
+/// Reading several files through their directory saves walking its path for each.
+pub struct Directory(OwnedFd);
+
+impl Directory {
+    pub fn open(path: &Path) -> Option<Self> {
+        rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok().map(Self)
+    }
+
+    pub fn file(&self, name: &str) -> Option<File> {
+        rustix::fs::openat(&self.0, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok().map(File::from)
+    }
+}
 
 /// Holds the text of one file at a time.
 pub struct Reader(Box<[u8]>);
@@ -31,6 +47,10 @@ impl Reader {
 
     pub fn number_at(&mut self, path: &Path) -> Option<i64> {
         self.number(&File::open(path).ok()?)
+    }
+
+    pub fn number_in(&mut self, directory: &Directory, name: &str) -> Option<i64> {
+        self.number(&directory.file(name)?)
     }
 }
 

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Root;
-use super::census::{self, Extras, MemoryFiles};
+use super::census::{MemoryFiles, Pass};
 use super::cgroups::Cgroups;
-use super::pseudo::{Reader, fields};
+use super::pseudo::{Directory, Reader, fields};
 use crate::model::{Census, MemoryUsage, Pod, PodId, Reading, Readings, Signal, Strain};
 
 /// Limits change by hand or when kubelet starts, so they are read less often than levels.
@@ -29,6 +29,7 @@ pub struct Sampler {
     files: Files,
     limits: Option<(i64, Limits)>,
     has_swap: bool,
+    census: Arc<Census>,
     /// What a glance compares, as of the last sample, each with the change that counts.
     glanced: [(Option<i64>, i64); 3],
 }
@@ -71,6 +72,7 @@ impl Sampler {
             files,
             limits: None,
             has_swap: false,
+            census: Arc::default(),
             glanced: Default::default(),
         }
     }
@@ -147,10 +149,15 @@ impl Sampler {
         strain.refaulted_bytes = refaults.or(before_5_9).map(|pages| pages * rustix::param::page_size() as i64);
     }
 
-    pub fn census(&mut self, pods: &BTreeMap<PodId, Arc<Pod>>, processes: bool) -> Census {
+    pub fn census(&mut self, pods: &BTreeMap<PodId, Arc<Pod>>, count_processes: bool) -> Arc<Census> {
         self.list_pods();
-        let extras = Extras { processes, swap: self.has_swap };
-        census::take(&mut self.reader, &self.cgroups, &self.directories, pods, extras)
+        let mut pass =
+            Pass { reader: &mut self.reader, cgroups: &self.cgroups, count_processes, has_swap: self.has_swap };
+        let usages = self.directories.iter().map(|(id, directory)| {
+            (id.clone(), pass.usage(directory, pods.get(id).map(Arc::as_ref), self.census.get(id)))
+        });
+        self.census = Arc::new(usages.collect());
+        self.census.clone()
     }
 
     pub fn list_pods(&mut self) {
@@ -174,11 +181,11 @@ impl Sampler {
         let Self { reader, root, cgroups, .. } = self;
         let sysctls =
             ["pid_max", "threads-max"].map(|name| reader.number_at(&root.join("/proc/sys/kernel").join(name)));
-        let mut parent = |mount: &Path, file| reader.number_at(&mount.join(cgroups.parent.as_ref()?).join(file));
+        let parent = |mount: &Path| Directory::open(&mount.join(cgroups.parent.as_ref()?));
         let limits = Limits {
             tasks: sysctls.into_iter().flatten().min(),
-            pod_tasks: parent(&cgroups.pids, "pids.max"),
-            pod_bytes: parent(&cgroups.memory, MemoryFiles::of(cgroups).limit).filter(|&limit| limit < 1 << 62),
+            pod_tasks: parent(&cgroups.pids).and_then(|parent| reader.number_in(&parent, "pids.max")),
+            pod_bytes: parent(&cgroups.memory).and_then(|parent| MemoryFiles::of(cgroups).limit(reader, &parent)),
         };
         self.limits = Some((at_ms, limits));
         limits

@@ -14,6 +14,8 @@ const SHORTEST_SLEEP_MS: i64 = 10;
 const SHORTEST_DISK_SLEEP_MS: i64 = 50;
 const CALM_CENSUS_MS: i64 = 60_000;
 const CALM_SURVEY_MS: i64 = 600_000;
+/// For a disk whose level has not moved, on a node whose pods have not changed.
+const STILL_SURVEY_MS: i64 = 3_600_000;
 /// Pods are measured at every step from this many steps above a line.
 const NEAR_STEPS: i64 = 20;
 
@@ -83,10 +85,15 @@ impl State {
     pub fn census_is_stale(&self, snapshot: &Snapshot) -> bool {
         let moved = |(signal, reading): (&Signal, &Reading)| {
             let gauge = self.gauges.get(signal).filter(|_| !signal.resource().is_on_disk())?;
-            Some((gauge.ledger.latest()?.level - reading.available).abs() >= gauge.step())
+            steps_moved(gauge, reading.available)
         };
         self.world.census_ms < Some(self.pods_changed_ms)
-            || snapshot.readings.iter().filter_map(moved).any(|moved| moved)
+            || snapshot.readings.iter().filter_map(moved).any(|steps| steps > 0)
+    }
+
+    /// Whether to read the signs of thrashing along with a census.
+    pub fn wants_strain(&self, now_ms: i64) -> bool {
+        self.is_near_a_line(Signal::RealMemory) && self.reserves.wants_counters(now_ms)
     }
 
     pub fn is_near_a_line(&self, signal: Signal) -> bool {
@@ -98,7 +105,10 @@ impl State {
         let (age_ms, cost_ms) = (self.now_ms - survey.finished_ms, survey.finished_ms - survey.started_ms);
         let level = gauge.reading.available;
         let Some(within_ms) = measure_within_ms(gauge, level, acting) else {
-            return (age_ms >= CALM_SURVEY_MS).then_some(SurveyNeed::Routine);
+            let changed = self.pods_changed_ms > survey.started_ms
+                || is_near(gauge, level)
+                || steps_moved(gauge, level) > Some(0);
+            return (age_ms >= if changed { CALM_SURVEY_MS } else { STILL_SURVEY_MS }).then_some(SurveyNeed::Routine);
         };
         let near = acting || is_near(gauge, level);
         let rest_ms = match within_ms {
@@ -118,12 +128,17 @@ fn is_near(gauge: &Gauge, level: i64) -> bool {
     gauge.marks.iter().any(|mark| level - mark.level < NEAR_STEPS * gauge.step())
 }
 
+/// Since the pods were last measured, if they ever were.
+fn steps_moved(gauge: &Gauge, level: i64) -> Option<i64> {
+    Some((gauge.ledger.latest()?.level - level).abs() / gauge.step())
+}
+
 /// How old the pods' figures may get with the signal at this level, if there is any reason to renew them.
 fn measure_within_ms(gauge: &Gauge, level: i64, acting: bool) -> Option<i64> {
     if gauge.marks.is_empty() {
         return None;
     }
-    let moved_steps = gauge.ledger.latest().map_or(i64::MAX, |it| (it.level - level).abs() / gauge.step());
+    let moved_steps = steps_moved(gauge, level).unwrap_or(i64::MAX);
     if moved_steps >= 1 && is_near(gauge, level) {
         Some(0)
     } else if acting {

@@ -68,7 +68,7 @@ impl Relapses {
                 now_ms < killed.looping_until_ms && pod.protection.is_none() && pod.deleted_by_unix_ms.is_none();
             if wanted && killed.ask_ms.is_some_and(|ask_ms| ask_ms <= now_ms) && !busy(id) && turn.may(Rung::Evict) {
                 killed.ask_ms = None;
-                let grace_s = pod.grace_s.clamp(1, turn.max_grace_s());
+                let grace_s = turn.grace_s(pod);
                 turn.commands.push(Command::Evict { pod: id.clone(), resource: killed.resource, grace_s });
             }
         }

@@ -29,13 +29,10 @@ impl Reserves {
     pub fn record(&mut self, at_ms: i64, strain: Strain, memory_step: i64) {
         (self.shrinkable_bytes, self.swap_free_bytes) = (strain.shrinkable_bytes, strain.swap_free_bytes);
         self.swap_free.record(at_ms, strain.swap_free_bytes);
-        if strain.stalled_us.is_none() && strain.refaulted_bytes.is_none() {
+        if (strain.stalled_us.is_none() && strain.refaulted_bytes.is_none()) || !self.wants_counters(at_ms) {
             return;
         }
         if let Some((then_ms, then)) = self.counters {
-            if at_ms - then_ms < 500 {
-                return;
-            }
             let per_s = |now: Option<i64>, then| {
                 now.zip(then).map_or(0, |(a, b): (_, i64)| scale(a - b, 1_000, at_ms - then_ms))
             };
@@ -43,6 +40,11 @@ impl Reserves {
                 || per_s(strain.refaulted_bytes, then.refaulted_bytes) >= 2 * memory_step;
         }
         self.counters = Some((at_ms, strain));
+    }
+
+    /// A rate over less time would be noise.
+    pub fn wants_counters(&self, now_ms: i64) -> bool {
+        self.counters.is_none_or(|(then_ms, _)| now_ms - then_ms >= 500)
     }
 
     pub fn set_spare_images(&mut self, images: BTreeMap<String, i64>) {

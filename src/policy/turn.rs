@@ -48,6 +48,11 @@ impl Turn<'_> {
         self.config.timing.max_grace.as_secs().max(1)
     }
 
+    /// Never none at all: the object would vanish while its containers still run.
+    pub fn grace_s(&self, pod: &Pod) -> i64 {
+        pod.grace_s.clamp(1, self.max_grace_s())
+    }
+
     pub fn report(&mut self, happening: Happening, resource: Resource, pod: Option<&Pod>, message: String) {
         let pod = pod.map(|pod| pod.api.clone());
         let report = Report { unix_ms: self.unix_ms, happening, resource, pod, message, evidence: None };

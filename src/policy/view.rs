@@ -5,7 +5,7 @@ use super::gauge::Gauge;
 use super::trend::scale;
 use super::{State, explain};
 use crate::config::Config;
-use crate::model::{ActionView, Brakes, Orders, Resource, View};
+use crate::model::{ActionView, BrakesView, Orders, Resource, View};
 
 impl State {
     /// Both orders for a resource, by its signal with the least headroom for its size.
@@ -55,7 +55,7 @@ impl State {
             signals: self.gauges.values().filter(|gauge| gauge.is_fresh(now_ms)).map(Gauge::view).collect(),
             orders: Resource::ALL.iter().filter_map(|&resource| Some((resource, self.orders(resource)?))).collect(),
             rungs: Default::default(),
-            brakes: Brakes {
+            brakes: BrakesView {
                 paused: self.world.paused,
                 open_breakers: Resource::ALL.iter().copied().filter(|&it| brakes.is_open(it, now_ms)).collect(),
                 victims: brakes.victims(now_ms),

@@ -16,6 +16,7 @@ pub use survey::{survey, wait};
 
 use crate::config::Protect;
 use crate::model::api::Pod;
+use crate::model::named_enum;
 use crate::model::selector::Selector;
 use crate::protection;
 
@@ -68,23 +69,12 @@ pub struct Failure {
     pub reason: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(into = "&str")]
-pub enum Problem {
-    NoMatch,
-    MissingPod,
-    NotReady,
-    NodeNetwork,
-}
-
-impl From<Problem> for &str {
-    fn from(problem: Problem) -> Self {
-        match problem {
-            Problem::NoMatch => "no-match",
-            Problem::MissingPod => "missing-pod",
-            Problem::NotReady => "not-ready",
-            Problem::NodeNetwork => "node-network",
-        }
+named_enum! {
+    Problem {
+        NoMatch = "no-match",
+        MissingPod = "missing-pod",
+        NotReady = "not-ready",
+        NodeNetwork = "node-network",
     }
 }
 

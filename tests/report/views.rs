@@ -88,7 +88,7 @@ pub fn calm() -> View {
         ]
         .into(),
         rungs: Rung::ALL.iter().map(|rung| (*rung, None)).collect(),
-        brakes: Brakes { max_victims: 6, ..Brakes::default() },
+        brakes: BrakesView { max_victims: 6, ..BrakesView::default() },
         actions: Vec::new(),
         recent: Vec::new(),
         problems: [].into(),
@@ -103,7 +103,7 @@ pub fn alarming() -> View {
     view.signals[2] = signal(Signal::RealMemory, 330 * MI, 16 * GI, 30 * MI, &[(Floor, 200 * MI)]);
     view.orders.insert(Resource::Memory, orders(30, 1, 9 * GI));
     view.rungs.insert(Rung::Steer, Some("a node may not taint itself".into()));
-    view.brakes = Brakes { open_breakers: vec![Resource::Disk], victims: 2, ..view.brakes };
+    view.brakes = BrakesView { open_breakers: vec![Resource::Disk], victims: 2, ..view.brakes };
     view.actions.push(ActionView {
         resource: Resource::Memory,
         namespace: "shop".into(),

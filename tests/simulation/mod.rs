@@ -3,6 +3,7 @@
 mod node;
 mod promises;
 pub mod random;
+pub mod tally;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -25,6 +26,8 @@ pub struct Run {
     pub least_headroom: i64,
     /// Kubelet evicted, or the resource ran out.
     pub overrun: bool,
+    /// For each victim that needs less than `timing.maxGrace` to shut down, whether it was killed first.
+    pub cut_short: Vec<bool>,
 }
 
 impl Run {
@@ -92,6 +95,9 @@ pub fn run(mut node: Node, config: &Config, seconds: i64) -> Run {
         run.overrun = node.advance(wake_ms.max(now_ms + 1));
         run.least_headroom = run.least_headroom.min(node.headroom());
     }
+    let willing = |it: &&Tenant| it.shutdown_ms < config.timing.max_grace.as_millis() as i64;
+    let victims = node.tenants.iter().filter(|it| run.victims.contains(&it.pod.id));
+    run.cut_short = victims.filter(willing).map(|it| it.cut_short).collect();
     // A pause is the policy's way to stop.
     let pause = Snapshot { at_ms: node.now_ms, news: vec![News::Paused(true)], ..Snapshot::default() };
     let last = state.step(config, &pause);

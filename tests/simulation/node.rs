@@ -43,6 +43,8 @@ pub struct Tenant {
     pub deleted: bool,
     pub gone: bool,
     pub trimmed: i64,
+    /// It was killed before it had had its `shutdown_ms`.
+    pub cut_short: bool,
 }
 
 impl Tenant {
@@ -69,17 +71,21 @@ impl Tenant {
 
     pub fn delete(&mut self, at_ms: i64, grace_s: i64) {
         if !std::mem::replace(&mut self.deleted, true) {
-            self.exit_by(at_ms + self.shutdown_ms.min(grace_s * 1_000));
+            self.exit_by(at_ms + self.shutdown_ms, false);
+            self.exit_by(at_ms + grace_s * 1_000, true);
             Arc::make_mut(&mut self.pod).deleted_by_unix_ms = Some(at_ms + grace_s * 1_000);
         }
     }
 
     pub fn signal(&mut self, now_ms: i64, kill: bool) {
-        self.exit_by(now_ms + if kill { 5 } else { self.shutdown_ms });
+        self.exit_by(now_ms + if kill { 5 } else { self.shutdown_ms }, kill);
     }
 
-    fn exit_by(&mut self, at_ms: i64) {
-        self.exits_ms = Some(self.exits_ms.unwrap_or(at_ms).min(at_ms));
+    fn exit_by(&mut self, at_ms: i64, killed: bool) {
+        if self.exits_ms.is_none_or(|exits_ms| at_ms < exits_ms) {
+            self.exits_ms = Some(at_ms);
+            self.cut_short |= killed;
+        }
     }
 
     fn advance(&mut self, resource: Resource, span: &Range<i64>) {
@@ -116,6 +122,8 @@ pub struct Node {
     pub resource: Resource,
     pub capacity: i64,
     pub kubelet_line: Option<i64>,
+    /// The guard's floor as a percentage of its default.
+    pub floor_percent: i64,
     pub tenants: Vec<Tenant>,
     pub host: Load,
     pub api: Api,
@@ -136,6 +144,7 @@ impl Node {
             resource,
             capacity,
             kubelet_line: None,
+            floor_percent: 100,
             tenants,
             host,
             api,
@@ -159,14 +168,15 @@ impl Node {
         }
     }
 
-    /// The default floor, as the manual states it.
+    /// From the defaults as the manual states them.
     pub fn floor(&self) -> i64 {
-        match self.resource {
+        let default = match self.resource {
             Resource::Memory => ((96 << 20) + self.capacity / 100).min(2 << 30),
             Resource::Disk => (self.capacity / 50).min(2 << 30),
             Resource::Inodes => (self.capacity / 50).min(50_000),
             Resource::Pids => (self.capacity / 20).min(2_000),
-        }
+        };
+        default * self.floor_percent / 100
     }
 
     pub fn really_available(&self) -> i64 {

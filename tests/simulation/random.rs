@@ -1,12 +1,11 @@
-//! Seeded node histories, and what the policy made of many of them.
+//! Seeded node histories.
 
 use std::sync::Arc;
 
-use evictguard::config::Config;
-use evictguard::model::{Mode, Owner, Pod, PodRef, Protection, Requests, Resource};
+use evictguard::model::{Owner, Pod, PodRef, Protection, Requests, Resource};
 use fastrand::Rng;
 
-use super::{Load, Node, Tenant, run};
+use super::{Load, Node, Tenant};
 
 pub const SECONDS: i64 = 90;
 
@@ -68,7 +67,14 @@ fn bystander(random: &mut Rng, number: usize, base: i64) -> Tenant {
     tenant
 }
 
-pub fn history(seed: u64) -> (Plot, Node) {
+pub struct History {
+    pub plot: Plot,
+    pub node: Node,
+    /// How far short of the nearest line a harmless plot stops, as a share of capacity.
+    pub clear: f64,
+}
+
+pub fn history(seed: u64, floor_percent: i64) -> History {
     let mut random = Rng::with_seed(seed);
     let resource =
         [Resource::Memory, Resource::Memory, Resource::Disk, Resource::Inodes, Resource::Pids][random.usize(..5)];
@@ -88,6 +94,7 @@ pub fn history(seed: u64) -> (Plot, Node) {
         .collect();
 
     let mut node = Node::new(resource, capacity, Load { base: share(0.1), ..Load::default() }, tenants);
+    node.floor_percent = floor_percent;
     node.kubelet_line = (random.u8(..4) > 0).then(|| share(between(&mut random, 0.01, 0.15)));
     node.api.latency_ms = between(&mut random, 10.0, 1_000.0) as i64;
     if random.u8(..6) == 0 {
@@ -134,40 +141,5 @@ pub fn history(seed: u64) -> (Plot, Node) {
     }
     node.tenants.push(first);
     node.random = random;
-    (if plot == Plot::Limited && resource.is_on_disk() { Plot::Plateau } else { plot }, node)
-}
-
-#[derive(Debug, Default)]
-pub struct Tally {
-    pub histories: u64,
-    pub broken_promises: Vec<String>,
-    /// Histories in which no line would have been crossed, and those of them that lost a pod, by seed.
-    pub harmless: u64,
-    pub needless: Vec<u64>,
-    /// Leaks that the mode is able to stop, and those of them that overran the node, by seed.
-    pub leaks: u64,
-    pub late: Vec<u64>,
-}
-
-pub fn tally(seeds: std::ops::Range<u64>, config: &Config) -> Tally {
-    let mut tally = Tally::default();
-    for seed in seeds {
-        let (plot, node) = history(seed);
-        let hindered = !node.api.hangs_ms.is_empty() || node.tenants.iter().any(|it| it.load.adds > 0 && it.budget);
-        let outcome = run(node, config, SECONDS);
-        tally.histories += 1;
-        tally.broken_promises.extend(outcome.broken_promises.iter().map(|promise| format!("seed {seed}: {promise}")));
-        match plot {
-            Plot::Calm | Plot::Plateau | Plot::Limited => {
-                tally.harmless += 1;
-                tally.needless.extend((!outcome.victims.is_empty()).then_some(seed));
-            }
-            Plot::Leak if config.mode == Mode::Enforce || !hindered => {
-                tally.leaks += 1;
-                tally.late.extend(outcome.overrun.then_some(seed));
-            }
-            Plot::Leak | Plot::ForeignLeak => {}
-        }
-    }
-    tally
+    History { plot: if plot == Plot::Limited && resource.is_on_disk() { Plot::Plateau } else { plot }, node, clear }
 }

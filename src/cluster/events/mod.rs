@@ -13,8 +13,8 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::{Cluster, Failure, Write};
+use crate::model::Report;
 use crate::model::text::printable;
-use crate::model::{Happening, Report};
 use outbox::{Letter, Outbox};
 
 const DEADLINE: Duration = Duration::from_secs(5);
@@ -86,7 +86,11 @@ fn worth_retrying(failure: &Failure) -> bool {
 
 fn events(node: &str, letter: &Letter) -> Vec<Value> {
     let report = &letter.report;
-    let subject = |api_version: &str, kind: &str, namespace: &str, name: &str, uid: &str| json!({"apiVersion": api_version, "kind": kind, "namespace": namespace, "name": name, "uid": uid});
+    let subject = |version: &str, kind: &str, namespace: &str, name: &str, uid: &str| {
+        json!({
+            "apiVersion": version, "kind": kind, "namespace": namespace, "name": name, "uid": uid,
+        })
+    };
     // As in kubelet's Events, the node's name stands for its UID.
     let mut subjects = vec![subject("v1", "Node", "", node, node)];
     if let Some(pod) = &report.pod {
@@ -97,7 +101,6 @@ fn events(node: &str, letter: &Letter) -> Vec<Value> {
     let time = format!("{:.0}", Timestamp::from_millisecond(report.unix_ms).unwrap_or_else(|_| Timestamp::now()));
     let mut message = printable(&report.message);
     message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-    let good_news = matches!(report.happening, Happening::Trimmed | Happening::Ended { relieved: true, .. });
     let event = |(index, subject): (usize, Value)| {
         json!({
             "apiVersion": "v1",
@@ -107,7 +110,7 @@ fn events(node: &str, letter: &Letter) -> Vec<Value> {
                 "name": format!("evictguard.{:x}.{:08x}.{index}", report.unix_ms, letter.id),
             },
             "involvedObject": subject,
-            "type": if good_news { "Normal" } else { "Warning" },
+            "type": if report.happening.is_routine() { "Normal" } else { "Warning" },
             "reason": report.happening.reason(),
             "message": message,
             "source": {"component": "evictguard", "host": node},

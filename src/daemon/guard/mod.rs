@@ -5,16 +5,16 @@ mod records;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 use sd_notify::NotifyState;
 
 use self::checks::Pause;
 use super::dispatch::Hands;
+use super::messages::{Inbox, Message};
 use super::problems::Problems;
 use super::workers::{Gauger, Scribe, Walker};
-use super::{Message, Shared, harden};
+use super::{Shared, harden};
 use crate::config::Config;
 use crate::kubelet::Settings;
 use crate::model::{KubeletVersion, News, Pod, Protection, Rung, Signal, Snapshot, Verdict};
@@ -96,12 +96,12 @@ impl Guard {
         })
     }
 
-    pub fn run(mut self, inbox: &Receiver<Message>) {
+    pub fn run(mut self, inbox: &Inbox) {
         self.problems.set("hardening", harden::harden());
         self.hands.rehearse();
         tracing::debug!("memory can fill at {}/s", crate::model::text::bytes(self.fill_bytes_per_s));
         let mut pace = self.turn();
-        while self.wait(inbox, pace).into_iter().chain(inbox.try_iter()).all(|message| self.hear(message)) {
+        while self.wait(inbox, pace).into_iter().chain(inbox.waiting()).all(|message| self.hear(message)) {
             pace = self.turn();
         }
         sd_notify::notify(&[NotifyState::Stopping]).ok();
@@ -116,17 +116,18 @@ impl Guard {
 
     /// Returns when there is a message or it is time for a sample. On a calm node a glance that shows no change
     /// stands in for most samples, at a quarter of the cost.
-    fn wait(&mut self, inbox: &Receiver<Message>, pace: Pace) -> Option<Message> {
-        let until_ms = clock::monotonic_ms() + if self.news.is_empty() { pace.glance_for_ms } else { 0 };
-        loop {
-            if let Ok(message) = inbox.recv_timeout(Duration::from_millis(pace.sleep_ms as u64)) {
+    fn wait(&mut self, inbox: &Inbox, pace: Pace) -> Option<Message> {
+        let glances = if self.news.is_empty() { pace.glance_for_ms / pace.sleep_ms } else { 0 };
+        for glance in 1.. {
+            if let Some(message) = inbox.next_within(Duration::from_millis(pace.sleep_ms as u64)) {
                 return Some(message);
             }
-            if clock::monotonic_ms() + pace.sleep_ms > until_ms || self.sampler.has_moved() {
-                return None;
+            if glance >= glances || self.sampler.has_moved() {
+                break;
             }
             self.shared.board.beat();
         }
+        None
     }
 
     /// Whether this is a pod that is going for good. Nothing would come after it to delete its state.
@@ -216,8 +217,8 @@ impl Guard {
         let needed = self.state.wants_census(&snapshot);
         if needed || (view_wanted && self.state.census_is_stale(&snapshot)) {
             let processes = !self.state.is_near_a_line(Signal::RealMemory) || self.state.is_near_a_line(Signal::Pids);
-            snapshot.census = Some(Arc::new(self.sampler.census(self.state.pods(), processes)));
-            if self.state.is_near_a_line(Signal::RealMemory) {
+            snapshot.census = Some(self.sampler.census(self.state.pods(), processes));
+            if self.state.wants_strain(at_ms) {
                 self.sampler.read_strain(&mut snapshot.strain);
             }
         }

@@ -18,13 +18,13 @@ use super::pace::{Pace, Spent};
 use super::walk::status;
 use crate::model::{PodId, Space};
 use crate::node::Root;
+use crate::node::cgroups::{Processes, processes};
 
 const DELETED: &[u8] = b" (deleted)";
 /// Half of the room is kept for large files, so that one pod's many small ones hide nothing that matters.
 const MAX_FILES: usize = 14_336;
 const LARGE_BYTES: i64 = 1 << 20;
 const MAX_MOUNTINFO_BYTES: u64 = 256 << 10;
-const MAX_CGROUPS: usize = 1_024;
 
 struct Holding {
     pod: PodId,
@@ -59,10 +59,9 @@ pub struct Search<'a> {
 impl Search<'_> {
     /// Whether it saw everything.
     pub fn run(&mut self, cgroup: &Path, wanted: Wanted, pace: &mut Pace) -> bool {
-        let mut complete = true;
+        let Processes { pids, partial } = processes(cgroup);
+        let mut complete = !partial;
         let mut note = |result: io::Result<()>| complete &= unless_gone(result).is_ok();
-        let mut pids = Vec::new();
-        note(list_pids(cgroup, &mut pids));
         // Mappings cost far more to list than descriptors, so they come second, and not at all for inodes alone.
         let passes = if wanted == Wanted::Both { 2 } else { 1 };
         for (pass, pid) in (0..passes).flat_map(|pass| pids.iter().map(move |pid| (pass, pid))) {
@@ -211,21 +210,4 @@ fn unless_gone(result: io::Result<()>) -> io::Result<()> {
         Some(Errno::NOENT | Errno::SRCH | Errno::NODEV | Errno::INVAL) => Ok(()),
         _ => Err(error),
     })
-}
-
-/// Containers can have cgroups of their own below theirs.
-fn list_pids(pod_cgroup: &Path, pids: &mut Vec<u32>) -> io::Result<()> {
-    let mut cgroups = vec![pod_cgroup.to_owned()];
-    let mut next = 0;
-    while let Some(cgroup) = cgroups.get(next).cloned() {
-        next += 1;
-        // A threaded cgroup refuses this, and its processes are listed in its parent.
-        let listed = std::fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
-        pids.extend(listed.lines().filter_map(|pid| pid.parse::<u32>().ok()));
-        let entries = std::fs::read_dir(&cgroup).into_iter().flatten().map_while(Result::ok);
-        let children = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        cgroups.extend(children.map(|entry| entry.path()).take(MAX_CGROUPS - cgroups.len()));
-    }
-    // A process outside this PID namespace is listed as 0.
-    if cgroups.len() == MAX_CGROUPS || pids.contains(&0) { Err(ErrorKind::Other.into()) } else { Ok(()) }
 }

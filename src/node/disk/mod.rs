@@ -28,8 +28,7 @@ use super::Root;
 
 /// The node's own name for a path once its links are followed, which is how the mount table spells it.
 fn canonical(root: &Root, path: impl AsRef<Path>) -> PathBuf {
-    let resolved = root.resolve(path);
-    Path::new("/").join(resolved.strip_prefix(root.join("/")).unwrap_or(&resolved))
+    root.on_node(&root.resolve(path))
 }
 
 /// What a directory holds; nothing if it cannot be read. Only for directories that tenants cannot write to.

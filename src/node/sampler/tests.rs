@@ -92,6 +92,18 @@ fn a_pods_cache_is_not_resident_and_an_unreadable_pod_is_not_empty() {
 }
 
 #[test]
+fn processes_are_counted_again_only_when_the_tasks_have_changed() {
+    let (node, mut sampler) = node(&V2);
+    let mut counted = |tasks: &str, processes: &str| {
+        let pod = node.path().join("sys/fs/cgroup/kubepods/poda");
+        std::fs::write(pod.join("pids.current"), tasks).unwrap();
+        std::fs::write(pod.join("cgroup.procs"), processes).unwrap();
+        sampler.census(&BTreeMap::new(), true)["a"].processes
+    };
+    assert_eq!([counted("7", "1\n"), counted("7", "1\n2\n"), counted("8", "1\n2\n")], [Some(1), Some(1), Some(2)]);
+}
+
+#[test]
 fn a_glance_sees_memory_cache_and_tasks_move_but_not_noise() {
     let meminfo =
         |available, active| format!("MemTotal: 2000000 kB\nMemAvailable: {available} kB\nActive(file): {active} kB\n");

@@ -92,7 +92,7 @@ impl Action {
             unholdable: BTreeSet::new(),
             stopped: None,
             counted: false,
-            grace_s: pod.grace_s.clamp(1, turn.max_grace_s()),
+            grace_s: turn.grace_s(&pod),
             tripwires: Vec::new(),
             writers: BTreeSet::new(),
             ask_ms: Some(turn.now_ms),

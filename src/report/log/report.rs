@@ -44,7 +44,7 @@ pub fn report(report: &Report) {
             )
         };
     }
-    if render::is_routine(&report.happening) { log!(info) } else { log!(warn) }
+    if report.happening.is_routine() { log!(info) } else { log!(warn) }
 }
 
 /// `1. shop/leak (priority 0, uses 900Mi, requests 64Mi, +30Mi/s); 2. …`

@@ -8,8 +8,8 @@ mod signals;
 
 use jiff::Timestamp;
 
+use crate::model::Report;
 use crate::model::text::printable;
-use crate::model::{Happening, Report};
 pub use orders::orders;
 pub(super) use orders::{growth, head, note};
 pub use screen::{Size, screen};
@@ -23,9 +23,4 @@ pub fn report(report: &Report) -> String {
 /// In UTC, like the logs.
 fn clock(unix_ms: i64, format: &str) -> String {
     Timestamp::from_millisecond(unix_ms).map_or("?".into(), |time| time.strftime(format).to_string())
-}
-
-/// Whether it is good news, or at least harms no pod.
-pub(super) fn is_routine(happening: &Happening) -> bool {
-    matches!(happening, Happening::Trimmed | Happening::Ended { relieved: true, .. })
 }

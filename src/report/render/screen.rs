@@ -6,7 +6,7 @@ use clap::builder::styling::Style;
 
 use super::paint::{ALARM, FAINT, GOOD, HEADING, PLAIN, Paint, WARNING, elide, wrap};
 use super::signals::{self, Danger, Row, short};
-use super::{clock, is_routine, queues};
+use super::{clock, queues};
 use crate::model::text::{duration, printable};
 use crate::model::{Mode, Resource, View};
 use crate::report::knows_pods;
@@ -191,7 +191,7 @@ impl Screen<'_> {
                 ..1_000 => "now".into(),
                 age_ms => duration(age_ms) + " ago",
             };
-            let style = if is_routine(&report.happening) { GOOD } else { WARNING };
+            let style = if report.happening.is_routine() { GOOD } else { WARNING };
             self.entry(&age, style, &format!("{}: {}", report.happening.reason(), report.message))
         });
         entries.collect()

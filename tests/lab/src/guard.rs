@@ -56,7 +56,8 @@ impl Guard {
 }
 
 pub fn stop_all(lab: &Lab) -> Result<()> {
-    let units = "evictguard evictguard-bare evictguard-second earlyoom systemd-oomd.socket systemd-oomd oomd probe";
+    let units =
+        "evictguard evictguard-bare evictguard-second earlyoom systemd-oomd.socket systemd-oomd oomd probe flood";
     lab.node(&format!(
         "systemctl stop {units} 2>/dev/null; rm -rf /run/systemd/system/evictguard.service*; systemctl reset-failed"
     ))

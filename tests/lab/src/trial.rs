@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::guard::{self, Guard};
 use crate::lab::{Lab, sleep_s, within};
-use crate::pods::{Pod, fate, items, name};
+use crate::pods::{Pod, fate, items, name, pod};
 
 const WORST_STALL_MS: f64 = 500.0;
 /// Long enough for a second, needless action to show.
@@ -68,6 +68,12 @@ impl<'a> Trial<'a> {
     /// Returns once they have all started.
     pub fn start(&mut self, pods: impl IntoIterator<Item = Pod>) -> Result<()> {
         self.create(&pods.into_iter().map(|pod| pod.0).collect::<Vec<_>>())
+    }
+
+    /// Adds idle pods until the node has this many.
+    pub fn crowd(&mut self, pods: usize) -> Result<()> {
+        let idle = |n| pod(&format!("idle-{n}"), "").spec("hostNetwork", true.into());
+        self.start((self.fates()?.len()..pods).map(idle))
     }
 
     pub fn create(&mut self, objects: &[Value]) -> Result<()> {

@@ -9,10 +9,11 @@
 //! | `once` | Skips the rest after a restart |
 //! | `term:ignore`, `term:succeed`, `term:linger:SECONDS` | What SIGTERM does from here on |
 //! | `canary:MIB` | Holds memory, keeps reading its image, and logs each stall |
-//! | `probe`, `bursts:COUNT:LINE_MIB` | See [`probe`] and [`stopwatch`] |
+//! | `probe`, `bursts:COUNT:LINE_MIB`, `flood:PORT` | See [`probe`], [`stopwatch`] and [`flood`] |
 //!
 //! Rates are per second. Log lines begin with the Unix time in milliseconds.
 
+mod flood;
 mod grow;
 mod probe;
 mod stopwatch;
@@ -22,7 +23,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, sleep};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use signal_hook::consts::SIGTERM;
 use signal_hook::flag;
@@ -57,6 +58,7 @@ fn main() -> std::io::Result<()> {
             }
             ["canary", _] => canary(number(1))?,
             ["probe"] => probe::run()?,
+            ["flood", _] => flood::run(number(1) as u16),
             ["bursts", _, _] => {
                 fails.store(false, Ordering::SeqCst);
                 stopwatch::bursts(number(1), number(2))?;
@@ -93,11 +95,11 @@ fn canary(mib: u64) -> std::io::Result<()> {
     const CHUNK: u64 = 64 << 10;
     let _heap = grow::memory(1_000, mib, 1);
     let data = File::open("/data")?;
-    let (size, mut chunk, mut last_us) = (data.metadata()?.len(), vec![0; CHUNK as usize], unix_us());
+    let (size, mut chunk, mut last) = (data.metadata()?.len(), vec![0; CHUNK as usize], Instant::now());
     for step in 0.. {
         data.read_at(&mut chunk, step * CHUNK % size)?;
         sleep(Duration::from_millis(10));
-        let took_ms = unix_us().saturating_sub(std::mem::replace(&mut last_us, unix_us())) / 1_000;
+        let took_ms = std::mem::replace(&mut last, Instant::now()).elapsed().as_millis();
         if took_ms > 100 {
             log(&format!("stall {took_ms}"));
         }

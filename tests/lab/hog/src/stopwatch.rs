@@ -1,11 +1,11 @@
 //! Bursts that time their own end: from when `MemAvailable` falls below a line until SIGTERM arrives.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
+use std::os::unix::net::UnixStream;
 use std::process::Command;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
 use super::probe::{field, text};
 use super::{grow, log, unix_us};
@@ -25,20 +25,23 @@ pub fn bursts(count: u64, line_mib: u64) -> io::Result<()> {
 pub fn burst(line_mib: u64) -> io::Result<()> {
     /// It grows no further past the line than this, so that a slow guard is timed and not the kernel.
     const OVERSHOOT_MIB: usize = 150;
-    let stopped = Arc::new(AtomicBool::new(false));
-    signal_hook::flag::register(signal_hook::consts::SIGTERM, stopped.clone())?;
-    let (meminfo, mut memory, mut crossed) = (File::open("/proc/meminfo")?, Vec::new(), None);
+    static CROSSED: OnceLock<(Instant, usize)> = OnceLock::new();
+    let (mut signals, handler) = UnixStream::pair()?;
+    signal_hook::low_level::pipe::register(signal_hook::consts::SIGTERM, handler)?;
+    // On a thread of its own, because a hold stops the one that grows.
+    std::thread::spawn(move || {
+        while signals.read(&mut [0]).is_err() {}
+        log(&format!("reaction_us {}", CROSSED.get().map_or(0, |(crossed, _)| crossed.elapsed().as_micros())));
+        std::process::exit(0)
+    });
+    let (meminfo, mut memory) = (File::open("/proc/meminfo")?, Vec::new());
     for _ in grow::paced(MIB_PER_S, u64::MAX / 2_000_000) {
-        if stopped.load(Ordering::SeqCst) {
-            break;
-        }
-        if crossed.is_none_or(|(_, held)| memory.len() < held + OVERSHOOT_MIB) {
+        if CROSSED.get().is_none_or(|(_, held)| memory.len() < held + OVERSHOOT_MIB) {
             memory.push(grow::touched_mib());
         }
-        if crossed.is_none() && field(&text(&meminfo)?, "MemAvailable:") < (line_mib << 10) as i64 {
-            crossed = Some((unix_us(), memory.len()));
+        if field(&text(&meminfo)?, "MemAvailable:") < (line_mib << 10) as i64 {
+            CROSSED.get_or_init(|| (Instant::now(), memory.len()));
         }
     }
-    log(&format!("reaction_us {}", crossed.map_or(0, |(crossed_us, _)| unix_us() - crossed_us)));
-    std::process::exit(0)
+    Ok(())
 }

@@ -1,118 +1,84 @@
-//! Benchmarks beside the peers, in one run. A missed target is a figure in the notes, not a fault.
+//! What the guard costs a calm node, beside the peers in one run.
+
+use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::{Scenario, scenario};
-use crate::guard::{self, Guard};
+use super::{Scenario, benchmark};
+use crate::guard::Guard;
 use crate::lab::{sleep_s, within};
-use crate::pods::{culprit, pod};
+use crate::meter::{self, spread};
+use crate::pods::pod;
 use crate::trial::Trial;
 
-const BURSTS: usize = 20;
-const KUBELET_BURSTS: usize = 3;
-const LINE_MIB: i64 = 600;
 const CALM_PODS: usize = 30;
+const CALM_MINUTES: u32 = 5;
+const FRESH_PAGES: u32 = 15;
+const SCRAPE: &str = "curl -s 127.0.0.1:9857/metrics >/dev/null";
 
 pub fn all() -> Vec<Scenario> {
-    let bench = |name, play| Scenario { starts_its_own_guard: true, spoils_node: true, ..scenario(name, play) };
     vec![
-        bench("reaction", reaction),
-        Scenario { kubelet: "readOnlyPort: 10255\n", ..bench("calm-cost", calm_cost) },
-        bench("footprint", footprint),
+        Scenario { kubelet: "readOnlyPort: 10255\n", ..benchmark("calm-cost", calm_cost) },
+        benchmark("footprint", footprint),
     ]
-}
-
-fn spread(mut figures: Vec<f64>) -> Value {
-    figures.sort_by(f64::total_cmp);
-    json!({"count": figures.len(), "median": figures.get(figures.len() / 2), "worst": figures.last()})
-}
-
-fn reactions_ms(t: &Trial) -> Result<Vec<f64>> {
-    let lines = t.lab.node("grep -h reaction_us /var/log/pods/default_culprit*/*/*.log")?;
-    Ok(lines.lines().filter_map(|line| Some(line.rsplit(' ').next()?.parse::<f64>().ok()? / 1e3)).collect())
-}
-
-/// A DaemonSet's pod gets its hold and its SIGTERM together, so the same stopwatch serves for the guard and earlyoom.
-fn time_bursts(t: &mut Trial) -> Result<Value> {
-    t.create(&[culprit(&format!("bursts:{BURSTS}:{LINE_MIB}")).owned_by("DaemonSet")])?;
-    t.lab.node("timeout 300 sh -c 'until grep -qs done /var/log/pods/default_culprit*/*/*.log; do sleep 15; done'")?;
-    let figures = reactions_ms(t)?;
-    t.lab.kubectl("delete daemonset culprit --cascade foreground --grace-period 1 --wait=false; kubectl delete pod -l lab --grace-period 1")?;
-    t.lab.node("rm -rf /var/log/pods/default_culprit*")?;
-    Ok(spread(figures))
-}
-
-fn reaction(t: &mut Trial) -> Result<()> {
-    t.harm_is_expected = true;
-    t.lab.write("/etc/evictguard/config.yaml", format!("floors: {{memory: {LINE_MIB}Mi}}\ntiming: {{lead: 0s}}\n"))?;
-    Guard::Enforce.start(t.lab)?;
-    let ours = time_bursts(t)?;
-    guard::stop_all(t.lab)?;
-    t.lab.write("/etc/default/earlyoom", format!("EARLYOOM_ARGS='-r 0 -M {},1024'\n", LINE_MIB << 10))?;
-    Guard::Earlyoom.start(t.lab)?;
-    let earlyoom = time_bursts(t)?;
-    guard::stop_all(t.lab)?;
-
-    // Kubelet's own figure leaves out the kernel, so its line is set that much higher to fall at the same moment.
-    let gap_mib = (t.lab.kubelet("stats/summary")?["node"]["memory"]["availableBytes"].as_i64().unwrap_or(0) >> 20)
-        - t.lab.memory_available_mib()?;
-    let lines =
-        format!("evictionHard: {{memory.available: {}Mi}}\nevictionPressureTransitionPeriod: 1s\n", LINE_MIB + gap_mib);
-    t.lab.configure_kubelet(&lines, "")?;
-    let mut kubelet = Vec::new();
-    for burst in 0..KUBELET_BURSTS {
-        t.start([pod(&format!("culprit-{burst}"), &format!("sleep:{} burst:{LINE_MIB}", 1 + 3 * burst)).request(1)])?;
-        let logged = format!("grep -sh reaction_us /var/log/pods/default_culprit-{burst}*/*/*.log");
-        let line = t.lab.node(&format!("timeout 60 sh -c 'until {logged}; do sleep 0.3; done'"))?;
-        kubelet.extend(line.split_whitespace().last().and_then(|us| us.parse::<f64>().ok()).map(|us| us / 1e3));
-    }
-    t.notes.extend([
-        ("evictguard_ms".into(), ours),
-        ("earlyoom_ms".into(), earlyoom),
-        ("kubelet_ms".into(), spread(kubelet)),
-    ]);
-    Ok(())
-}
-
-fn cpu_ms(t: &Trial, unit: &str) -> Result<f64> {
-    Ok(t.lab
-        .node_number(&format!("grep usage_usec /sys/fs/cgroup/system.slice/{unit}.service/cpu.stat | tr -dc 0-9"))?
-        / 1e3)
-}
-
-fn resident_mib(t: &Trial, unit: &str, field: &str) -> Result<f64> {
-    let kib =
-        t.lab.node_number(&format!("grep {field} /proc/$(systemctl show -P MainPID {unit})/status | tr -dc 0-9"))?;
-    Ok((kib / 10.24).round() / 100.0)
 }
 
 fn calm_cost(t: &mut Trial) -> Result<()> {
     let units = ["evictguard", "earlyoom", "oomd", "systemd-oomd"];
-    let extra = CALM_PODS - t.fates()?.len();
-    t.start((0..extra).map(|n| pod(&format!("idle-{n}"), "").spec("hostNetwork", true.into())))?;
+    t.crowd(CALM_PODS)?;
     [Guard::Enforce, Guard::Earlyoom, Guard::SystemdOomd].iter().try_for_each(|guard| guard.start(t.lab))?;
-    t.lab.node("systemctl stop probe; systemctl start oomd; sleep 15; curl -s 127.0.0.1:9857/metrics >/dev/null")?;
-    let spent = || units.iter().map(|unit| cpu_ms(t, unit)).collect::<Result<Vec<_>>>();
-    let connections = "ss -tnHp dport = :6443 | grep -c evictguard";
-    let before = spent()?;
-    t.lab.node("for _ in 1 2; do sleep 30; curl -s 127.0.0.1:9857/metrics >/dev/null; done")?;
-    let after = spent()?;
-    t.notes.insert("connections_to_api_server".into(), t.lab.node_number(connections)?.into());
-    for (index, unit) in units.iter().enumerate() {
-        let cost = json!({"cpu_ms_a_minute": (after[index] - before[index]).round(), "resident_mib": resident_mib(t, unit, "VmRSS")?});
+    t.lab.node(&format!("systemctl stop probe; systemctl start oomd; sleep 15; {SCRAPE}"))?;
+
+    let spent = || units.iter().map(|unit| meter::cpu_ms_by_thread(t.lab, unit)).collect::<Result<Vec<_>>>();
+    let (requests_before, before) = (api_requests(t)?.len(), spent()?);
+    t.lab.node(&format!("for _ in $(seq {}); do sleep 30; {SCRAPE}; done", 2 * CALM_MINUTES))?;
+    let (after, requests) = (spent()?, api_requests(t)?.split_off(requests_before));
+    for ((unit, before), after) in units.iter().zip(before).zip(after) {
+        let a_minute =
+            |(thread, ms): (&String, &f64)| (thread.clone(), ((ms - before[thread]) / f64::from(CALM_MINUTES)).round());
+        let threads: BTreeMap<_, _> = after.iter().map(a_minute).collect();
+        let cost = json!({
+            "cpu_ms_a_minute": threads.values().sum::<f64>(), "by_thread": threads, "cpu_ms_at_start": before,
+            "resident_mib": meter::resident_mib(t.lab, unit)?,
+        });
         t.notes.insert(unit.to_string(), cost);
     }
+    t.expect(
+        requests.iter().all(|request| request.starts_with("watch ")),
+        "it asked the API server for more than watches",
+    );
+    t.notes.insert("api_requests".into(), requests.into());
+    fresh_pages(t)
+}
 
-    // Memory that moves makes the guard read every cgroup afresh for the next page.
-    let timed = |url: &str| {
-        t.lab.node_number(&format!("curl -s -o /dev/null -w %{{time_total}} {url}")).map(|s| (s * 1e4).round() / 10.0)
-    };
+/// The guard's, each as its verb and resource.
+fn api_requests(t: &Trial) -> Result<Vec<String>> {
+    let log = t.lab.script(&["requests"], b"")?;
+    let requests = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    let ours = requests.filter(|it| it["userAgent"].as_str().is_some_and(|agent| agent.starts_with("evictguard")));
+    Ok(ours
+        .filter_map(|it| Some(format!("{} {}", it["verb"].as_str()?, it["objectRef"]["resource"].as_str()?)))
+        .collect())
+}
+
+/// Memory that has moved makes the guard read every cgroup afresh for the next page.
+fn fresh_pages(t: &mut Trial) -> Result<()> {
     let (mut ours, mut kubelets) = (Vec::new(), Vec::new());
-    for round in 0..5 {
-        t.lab.node(&format!("fallocate -l {}M /dev/shm/ballast; sleep 1", 20 * (round + 1)))?;
-        ours.push(timed("127.0.0.1:9857/metrics")?);
-        kubelets.push(timed("127.0.0.1:10255/stats/summary")?);
+    let timed = |url: &str| {
+        let answer = t.lab.node(&format!("curl -sf -w '\\n%{{time_total}}' {url}"))?;
+        let (page, seconds) = answer.rsplit_once('\n').unwrap_or_default();
+        anyhow::Ok((page.to_owned(), (seconds.parse::<f64>()? * 1e4).round() / 10.0))
+    };
+    for round in 0..FRESH_PAGES {
+        t.lab.node(&format!(
+            "rm -f /dev/shm/ballast; fallocate -l {}M /dev/shm/ballast; sleep 1",
+            [45, 1][round as usize % 2]
+        ))?;
+        let (page, ms) = timed("127.0.0.1:9857/metrics")?;
+        let age = page.lines().find_map(|line| line.strip_prefix("evictguard_data_age_seconds{data=\"cgroups\"} "));
+        ours.extend((age.unwrap_or_default().parse::<f64>()? * 1e3 <= ms).then_some(ms));
+        kubelets.push(timed("127.0.0.1:10255/stats/summary")?.1);
     }
     t.notes.extend([("fresh_metrics_ms".into(), spread(ours)), ("stats_summary_ms".into(), spread(kubelets))]);
     Ok(())
@@ -147,7 +113,7 @@ fn footprint(t: &mut Trial) -> Result<()> {
         );
         t.lab.node("for n in 1 2 3 4; do fallocate -l ${n}00M /dev/shm/ballast; sleep 1.5; curl -s 127.0.0.1:9857/metrics >/dev/null; done; rm /dev/shm/ballast")?;
         sleep_s(1.0);
-        t.notes.insert(format!("peak_mib_with_{count}_pods"), resident_mib(t, "evictguard", "VmHWM")?.into());
+        t.notes.insert(format!("peak_mib_with_{count}_pods"), meter::peak_mib(t.lab, "evictguard")?.into());
     }
     t.notes.insert("binary_mib".into(), (std::fs::metadata(&t.lab.guard_binary)?.len() as f64 / 1_048_576.0).into());
     Ok(())

@@ -7,6 +7,7 @@ mod install;
 mod ladder;
 mod nodes;
 mod parity;
+mod reaction;
 mod restraint;
 mod soak;
 mod usual;
@@ -52,6 +53,11 @@ fn scenario(name: &'static str, play: Play) -> Scenario {
     }
 }
 
+/// A missed target is a figure in its notes, not a fault.
+fn benchmark(name: &'static str, play: Play) -> Scenario {
+    Scenario { starts_its_own_guard: true, spoils_node: true, ..scenario(name, play) }
+}
+
 impl Scenario {
     pub fn kubelet_lines(&self) -> String {
         match self.memory_line_mib {
@@ -74,7 +80,7 @@ fn groups() -> Vec<(&'static str, Vec<Scenario>)> {
         ("nodes", nodes::all()),
         ("cluster", cluster::all()),
         ("install", install::all()),
-        ("costs", costs::all()),
+        ("costs", [reaction::all(), costs::all()].concat()),
         ("steadiness", soak::all()),
     ]
 }

@@ -1,0 +1,11 @@
+//! The threads that wait on disks and on the kernel, so that the guard never does.
+
+mod gauger;
+mod kernel;
+mod scribe;
+mod walker;
+
+pub use gauger::Gauger;
+pub use kernel::{KernelJob, outcome, start_kernel_worker};
+pub use scribe::Scribe;
+pub use walker::Walker;
