@@ -109,7 +109,7 @@ async fn feed_watchdog(shared: Shared) {
         if shared.board.health().is_ok() {
             sd_notify::notify(&[NotifyState::Watchdog]).ok();
         }
-        sleep(timeout / 3).await;
+        sleep(timeout / 2).await;
     }
 }
 

@@ -152,9 +152,10 @@ fn measure_within_ms(gauge: &Gauge, level: i64, acting: bool) -> Option<i64> {
 
 /// How long the fastest possible growth would take to get close to a line.
 fn safe_sleep_ms(gauge: &Gauge, config: &Config, fill_bytes_per_s: i64) -> i64 {
-    // Creating a file or a task costs about as much as faulting in this much memory.
+    // Against faulting in huge pages: a write takes small pages and fills them, and a file or a task costs far more.
     let worst_per_s = match gauge.signal.resource() {
-        Resource::Memory | Resource::Disk => fill_bytes_per_s,
+        Resource::Memory => fill_bytes_per_s,
+        Resource::Disk => fill_bytes_per_s >> 1,
         Resource::Inodes => fill_bytes_per_s >> 16,
         Resource::Pids => fill_bytes_per_s >> 20,
     };

@@ -1,5 +1,7 @@
 //! Picks out the processes that may be the node's kubelet. Nothing read here needs `CAP_SYS_PTRACE`.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
@@ -87,7 +89,10 @@ struct Stat {
 
 /// Absent for a process that has ended. The `procfs` crate would panic on a line that stops after the name.
 fn stat(root: &Root, pid: i32) -> Option<Stat> {
-    let line = read(root, pid, "stat")?;
+    // In one read, since this is repeated for as long as kubelet runs.
+    let mut line = [0; 2_048];
+    let length = File::open(path(root, pid, "stat")).and_then(|mut file| file.read(&mut line)).ok()?;
+    let line = String::from_utf8_lossy(&line[..length]);
     // The name can hold anything, brackets included.
     let (name, rest) = line.split_once('(')?.1.rsplit_once(')')?;
     let mut fields = rest.split_ascii_whitespace();
