@@ -378,6 +378,7 @@ fn falling_memory_names_the_pod_that_grows_and_another_floor_replays_differently
 
     let mut guard = node.start("--record recording").settled();
     guard.shows("protected_pods", 1.0);
+    guard.shows(r#"protected_pod_queue_place{resource="memory",pod_namespace="shop",pod_name="cni"}"#, 1.0);
     assert_eq!((guard.get("/readyz").0, guard.metric("would_act_total{resource=\"memory\"}")), (200, Some(0.0)));
     for mib in (100..=800).step_by(20) {
         leak(mib);

@@ -467,7 +467,7 @@ fn saved_pods_and_brakes() {
         let Some((brakes, pods)) = saved::load(path) else { return false };
         let mut state = State::with_brakes(brakes);
         state.step(config, &Snapshot { news: vec![News::Pods(pods)], ..snapshot.clone() });
-        render::screen(&state.view(config), 0, None, false);
+        render::screen(&state.view(config, evictguard::model::Detail::All), 0, None, false);
         true
     });
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::flags::{connect, node_name, places};
 use crate::cluster;
 use crate::config::Config;
-use crate::model::{KubeletVersion, Mode, News, Orders, Resource, Snapshot, api};
+use crate::model::{Detail, KubeletVersion, Mode, News, Orders, Resource, Snapshot, api};
 use crate::node::disk::{Filesystems, Surveyor, Wanted};
 use crate::node::sampler::Sampler;
 use crate::node::{Root, clock, kubelet};
@@ -57,5 +57,5 @@ pub fn orders(config: Config, root: &Root, resource: Resource, warn: impl Fn(Str
     let (version, pods) = fetched?;
     std::thread::sleep(Duration::from_millis((first_ms + BETWEEN_SAMPLES_MS - clock::monotonic_ms()).max(0) as u64));
     sample(vec![News::KubeletVersion(version), News::Pods(pods)], version);
-    state.orders(resource).ok_or_else(|| anyhow::anyhow!("this node has no signal for {resource}"))
+    state.orders(resource, Detail::All).ok_or_else(|| anyhow::anyhow!("this node has no signal for {resource}"))
 }

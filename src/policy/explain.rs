@@ -1,11 +1,13 @@
 //! Decisions in words and in tables.
 
+use std::collections::BTreeMap;
+
 use super::cause::{Blame, Cause};
 use super::choice::{Candidate, Choice, Spared};
 use super::gauge::{Gauge, Mark};
 use super::world::World;
 use crate::model::text::duration;
-use crate::model::{Evidence, LineKind, Obstacle, Orders, Pod, Ranked, Resource};
+use crate::model::{Evidence, LineKind, Obstacle, Orders, Pod, PodId, Ranked, Resource, Signal};
 
 /// How much of each order a report carries, beside the protected pods.
 const EVIDENCE_ROWS: usize = 8;
@@ -57,26 +59,44 @@ pub fn foreign_cause(blame: &Blame, resource: Resource) -> Option<(Obstacle, Str
     }
 }
 
-pub fn orders(world: &World, gauge: &Gauge, choice: &Choice) -> Orders {
-    let resource = gauge.signal.resource();
-    let row = |pod: &Pod, usage, request| Ranked {
+fn row(pod: &Pod, usage: Option<i64>, request: i64, growth_per_s: Option<i64>) -> Ranked {
+    Ranked {
         place: None,
         namespace: pod.api.namespace.clone(),
         name: pod.api.name.clone(),
         priority: pod.priority,
         usage,
         request,
-        growth_per_s: choice.blame.growers.get(&pod.id).copied(),
+        growth_per_s,
         protected: pod.protection.clone(),
         skipped: None,
-    };
-    let own_row = |it: &Candidate| row(&it.pod, it.usage, it.pod.requests.of(resource));
+    }
+}
+
+/// The first `head` pods, and every protected one that has a place.
+fn kubelet_rows(world: &World, signal: Signal, growers: &BTreeMap<PodId, i64>, head: usize) -> Vec<Ranked> {
     let mut places = 1..;
-    let kubelet = world.kubelet_queue(gauge.signal).into_iter().map(|entry| Ranked {
-        place: if entry.pod.kubelet_exempt { None } else { places.next() },
-        skipped: entry.pod.kubelet_exempt.then(|| "critical or static".into()),
-        ..row(&entry.pod, entry.usage, entry.request)
+    let rows = world.kubelet_queue(signal).into_iter().enumerate().filter_map(|(index, entry)| {
+        let pod = &*entry.pod;
+        let place = if pod.kubelet_exempt { None } else { places.next() };
+        (index < head || (place.is_some() && pod.protection.is_some())).then(|| Ranked {
+            place,
+            skipped: pod.kubelet_exempt.then(|| "critical or static".into()),
+            ..row(pod, entry.usage, entry.request, growers.get(&pod.id).copied())
+        })
     });
+    rows.collect()
+}
+
+/// Where the protected pods stand in kubelet's queue, and no more.
+pub fn exposure(world: &World, signal: Signal) -> Orders {
+    Orders { kubelet: kubelet_rows(world, signal, &BTreeMap::new(), 0), ..Orders::default() }
+}
+
+/// The first `head` rows of each order.
+pub fn orders(world: &World, gauge: &Gauge, choice: &Choice, head: usize) -> Orders {
+    let resource = gauge.signal.resource();
+    let own_row = |it: &Candidate| row(&it.pod, it.usage, it.pod.requests.of(resource), it.growth_per_s);
     let reason = |spared| match spared {
         Spared::Protected => "protected".into(),
         Spared::Unread => "no reading".into(),
@@ -84,19 +104,14 @@ pub fn orders(world: &World, gauge: &Gauge, choice: &Choice) -> Orders {
         Spared::SteadyDaemon => "a DaemonSet's pod that is not growing".into(),
         Spared::TooSmall => format!("frees too little: {} is needed", resource.show(choice.need)),
     };
+    let (guard, spared) = (choice.order.iter().take(head), choice.spared.iter().take(head));
     Orders {
-        kubelet: kubelet.collect(),
-        guard: choice.order.iter().zip(1..).map(|(it, place)| Ranked { place: Some(place), ..own_row(it) }).collect(),
-        spared: choice.spared.iter().map(|(it, why)| Ranked { skipped: Some(reason(*why)), ..own_row(it) }).collect(),
+        kubelet: kubelet_rows(world, gauge.signal, &choice.blame.growers, head),
+        guard: guard.zip(1..).map(|(it, place)| Ranked { place: Some(place), ..own_row(it) }).collect(),
+        spared: spared.map(|(it, why)| Ranked { skipped: Some(reason(*why)), ..own_row(it) }).collect(),
     }
 }
 
 pub fn evidence(world: &World, gauge: &Gauge, choice: &Choice) -> Evidence {
-    let mut orders = orders(world, gauge, choice);
-    for order in [&mut orders.kubelet, &mut orders.guard, &mut orders.spared] {
-        let mut rows = 0..;
-        order.retain(|row| rows.next() < Some(EVIDENCE_ROWS) || (row.protected.is_some() && row.place.is_some()));
-        order.shrink_to_fit();
-    }
-    Evidence { signal: gauge.view(), orders }
+    Evidence { signal: gauge.view(), orders: orders(world, gauge, choice, EVIDENCE_ROWS) }
 }

@@ -12,7 +12,7 @@ const LONGEST_GLANCING_MS: i64 = 8_000;
 const LONGEST_DISK_SLEEP_MS: i64 = 10_000;
 const SHORTEST_SLEEP_MS: i64 = 10;
 const SHORTEST_DISK_SLEEP_MS: i64 = 50;
-const CALM_CENSUS_MS: i64 = 60_000;
+const CALM_CENSUS_MS: i64 = 120_000;
 const CALM_SURVEY_MS: i64 = 600_000;
 /// For a disk whose level has not moved, on a node whose pods have not changed.
 const STILL_SURVEY_MS: i64 = 3_600_000;
@@ -152,10 +152,9 @@ fn measure_within_ms(gauge: &Gauge, level: i64, acting: bool) -> Option<i64> {
 
 /// How long the fastest possible growth would take to get close to a line.
 fn safe_sleep_ms(gauge: &Gauge, config: &Config, fill_bytes_per_s: i64) -> i64 {
-    // Against faulting in huge pages: a write takes small pages and fills them, and a file or a task costs far more.
+    // Creating a file or a task costs about as much as faulting in this much memory.
     let worst_per_s = match gauge.signal.resource() {
-        Resource::Memory => fill_bytes_per_s,
-        Resource::Disk => fill_bytes_per_s >> 1,
+        Resource::Memory | Resource::Disk => fill_bytes_per_s,
         Resource::Inodes => fill_bytes_per_s >> 16,
         Resource::Pids => fill_bytes_per_s >> 20,
     };

@@ -5,11 +5,11 @@ use super::gauge::Gauge;
 use super::trend::scale;
 use super::{State, explain};
 use crate::config::Config;
-use crate::model::{ActionView, BrakesView, Orders, Resource, View};
+use crate::model::{ActionView, BrakesView, Detail, Orders, Resource, View};
 
 impl State {
     /// Both orders for a resource, by its signal with the least headroom for its size.
-    pub fn orders(&self, resource: Resource) -> Option<Orders> {
+    pub fn orders(&self, resource: Resource, detail: Detail) -> Option<Orders> {
         let share_left = |gauge: &&Gauge| {
             gauge
                 .marks
@@ -19,14 +19,18 @@ impl State {
         };
         let gauges = self.gauges.values().filter(|it| it.signal.resource() == resource && it.ledger.latest().is_some());
         let gauge = gauges.min_by_key(share_left)?;
+        if detail == Detail::Protected {
+            return Some(explain::exposure(&self.world, gauge.signal));
+        }
         // Far from a line, an old fall says nothing about who would be picked now.
         let growth = gauge.due().and_then(|_| gauge.growth());
         let growth = growth.or_else(|| gauge.ledger.present_growth().filter(|it| it.total > gauge.least() / 8));
-        Some(explain::orders(&self.world, gauge, &choose(&self.world, gauge, gauge.marks.first(), growth.as_ref())))
+        let choice = choose(&self.world, gauge, gauge.marks.first(), growth.as_ref());
+        Some(explain::orders(&self.world, gauge, &choice, usize::MAX))
     }
 
     /// Leaves empty what only the daemon knows.
-    pub fn view(&self, config: &Config) -> View {
+    pub fn view(&self, config: &Config, detail: Detail) -> View {
         let (brakes, now_ms) = (&self.response.brakes, self.now_ms);
         let actions = self.response.actions.iter().map(|action| ActionView {
             resource: action.resource(),
@@ -53,7 +57,10 @@ impl State {
             pods: self.world.pods.len(),
             protected_pods: self.world.pods.values().filter(|pod| pod.protection.is_some()).count(),
             signals: self.gauges.values().filter(|gauge| gauge.is_fresh(now_ms)).map(Gauge::view).collect(),
-            orders: Resource::ALL.iter().filter_map(|&resource| Some((resource, self.orders(resource)?))).collect(),
+            orders: Resource::ALL
+                .iter()
+                .filter_map(|&resource| Some((resource, self.orders(resource, detail)?)))
+                .collect(),
             rungs: Default::default(),
             brakes: BrakesView {
                 paused: self.world.paused,

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::counters::Counters;
 use super::metrics::{self, Vitals};
-use crate::model::{Report, Resource, Rung, Verdict, View, text};
+use crate::model::{Detail, Report, Resource, Rung, Verdict, View, text};
 
 /// The guard is asked for a view at most this often, however many clients there are.
 const ASK_EVERY: Duration = Duration::from_secs(1);
@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_millis(500);
 const STALLED_AFTER_MS: i64 = 10_000;
 
 /// Builds a view. It runs on the servers' thread, so that ranking costs the guard nothing.
-pub type MakeView = Box<dyn FnOnce() -> View + Send>;
+pub type MakeView = Box<dyn Fn(Detail) -> View + Send>;
 
 pub struct Board {
     wake_guard: Box<dyn Fn() + Send + Sync>,
@@ -39,7 +39,7 @@ pub struct Board {
 #[derive(Default)]
 struct Served {
     asked: Option<Instant>,
-    view: Option<(Instant, View)>,
+    view: Option<(Instant, MakeView)>,
     page: Option<Bytes>,
     json: Option<Bytes>,
 }
@@ -141,7 +141,7 @@ impl Board {
                 ready: self.readiness().is_ok(),
                 dropped_log_lines: super::log::dropped_lines(),
             };
-            let view = view.as_ref().map(|(published, view)| (view, published.elapsed()));
+            let view = view.as_ref().map(|(published, make)| (make(Detail::Protected), published.elapsed()));
             metrics::page(&vitals, &self.counters, view).into()
         };
         page.get_or_insert_with(render).clone()
@@ -151,7 +151,7 @@ impl Board {
     pub(super) async fn view_json(&self) -> Option<Bytes> {
         let Served { view, json, .. } = &mut *self.refreshed().await;
         if json.is_none() {
-            *json = serde_json::to_vec(&view.as_ref()?.1).ok().map(Bytes::from);
+            *json = serde_json::to_vec(&view.as_ref()?.1(Detail::All)).ok().map(Bytes::from);
         }
         json.clone()
     }
@@ -166,10 +166,8 @@ impl Board {
         }
         let offered = lock(&self.offered).take();
         let mut served = lock(&self.served);
-        if let Some((published, make)) = offered {
-            // The old view goes first, so that there are never two in memory.
-            *served = Served { asked: served.asked, ..Served::default() };
-            served.view = Some((published, make()));
+        if offered.is_some() {
+            *served = Served { asked: served.asked, view: offered, page: None, json: None };
         }
         served
     }

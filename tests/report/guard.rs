@@ -47,7 +47,7 @@ impl Guard {
                 count.fetch_add(1, SeqCst);
                 if board.view_wanted() && !is_stuck.load(SeqCst) {
                     board.beat();
-                    board.publish(Box::new(view));
+                    board.publish(Box::new(move |_| view()));
                 }
             }
         });

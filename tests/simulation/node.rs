@@ -195,7 +195,7 @@ impl Node {
     /// Twice the fastest load, in the unit that the daemon measures.
     pub fn fill_bytes_per_s(&self) -> i64 {
         let per_s = 2 * (self.host.per_s + self.tenants.iter().map(|tenant| tenant.load.per_s).sum::<i64>());
-        per_s.max(self.capacity / 100) << [0, 1, 16, 20][self.resource as usize]
+        per_s.max(self.capacity / 100) << [0, 0, 16, 20][self.resource as usize]
     }
 
     pub fn api_answers(&self) -> bool {

@@ -1,9 +1,10 @@
 //! What the guard leaves for others after each step: timings, saved brakes, the tape and its view.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Guard;
-use crate::model::{Command, Happening, Report, Rung, Snapshot, View};
+use crate::model::{Command, Detail, Happening, Report, Rung, Snapshot, View};
 use crate::node::clock;
 use crate::store::{BRAKES_FILE, saved};
 
@@ -46,13 +47,14 @@ impl Guard {
         let (state, config, node, recent) =
             (self.state.clone(), self.config.clone(), self.node.clone(), self.hands.recent.clone());
         let reason = |rung| self.rungs.as_ref().and_then(|(_, reasons)| reasons.get(&rung).cloned());
-        let rungs =
+        let rungs: BTreeMap<_, _> =
             Rung::ALL.iter().filter(|rung| config.mode.allows(**rung)).map(|&rung| (rung, reason(rung))).collect();
-        let problems = self.problems.all();
+        let (problems, unix_ms) = (self.problems.all(), clock::unix_ms());
         let pods_age_ms = self.knows_pods.then(|| self.watch_down_ms.map_or(0, |down_ms| at_ms - down_ms));
-        self.shared.board.publish(Box::new(move || {
-            let recent = recent.iter().map(|report| Report::clone(report)).collect();
-            let mut view = View { node, unix_ms: clock::unix_ms(), rungs, recent, problems, ..state.view(&config) };
+        self.shared.board.publish(Box::new(move |detail| {
+            let (node, rungs, problems) = (node.clone(), rungs.clone(), problems.clone());
+            let recent = recent.iter().filter(|_| detail == Detail::All).map(|report| Report::clone(report)).collect();
+            let mut view = View { node, unix_ms, rungs, recent, problems, ..state.view(&config, detail) };
             view.data_age_ms.extend(pods_age_ms.map(|age_ms| ("pods".into(), age_ms)));
             view
         }));

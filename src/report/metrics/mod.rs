@@ -19,7 +19,7 @@ pub struct Vitals {
 }
 
 /// `view` comes with its age.
-pub fn page(vitals: &Vitals, counters: &Counters, view: Option<(&View, Duration)>) -> String {
+pub fn page(vitals: &Vitals, counters: &Counters, view: Option<(View, Duration)>) -> String {
     let mut page = Page::default();
     page.gauge("start_time_seconds", "When the guard started, in Unix time.").add(&[], vitals.started_unix_s as f64);
     page.gauge("loop_age_seconds", "Time since the guard's loop last turned.").add(&[], seconds(vitals.loop_age_ms));
@@ -28,7 +28,7 @@ pub fn page(vitals: &Vitals, counters: &Counters, view: Option<(&View, Duration)
         .add(&[], vitals.dropped_log_lines as f64);
     totals::write(&mut page, counters);
     if let Some((view, age)) = view {
-        view::write(&mut page, view, age);
+        view::write(&mut page, &view, age);
     }
     page.encode()
 }
