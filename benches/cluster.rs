@@ -1,23 +1,23 @@
 //! Times the cluster commands beside kubectl on 500 nodes and 15,000 pods, and weighs a guard's relist.
 //!
 //! ```text
-//! cargo build --release
+//! deploy/build-binary
 //! EVICTGUARD_K8S_BIN=DIRECTORY cargo test --bench cluster -- --nocapture
 //! ```
 //!
 //! It needs GNU time, and about 6 GiB for the API server and kubectl.
 
+mod common;
 #[path = "../tests/control_plane/mod.rs"]
 mod control_plane;
 
 use std::path::Path;
-use std::process::{Command, Stdio};
 
+use common::{create_all, median, realistic, release_binary, timed};
 use control_plane::objects::{node, pod, pod_of, with, workload};
-use control_plane::{ControlPlane, connect, path_of};
-use evictguard::cluster::{self, Change, Write};
-use futures_util::{StreamExt, stream};
-use serde_json::{Value, json};
+use control_plane::{ControlPlane, connect};
+use evictguard::cluster::{self, Change};
+use serde_json::json;
 
 const NODES: usize = 500;
 const APPS_PER_NODE: usize = 27;
@@ -27,7 +27,7 @@ const ROUNDS: usize = 5;
 fn measure() {
     let plane = ControlPlane::start();
     populate(&plane);
-    let release = Path::new(env!("CARGO_TARGET_TMPDIR")).join("../release/evictguard");
+    let release = release_binary();
     let kubectl = plane.kubectl_command();
     let commands: [(&Path, &[&str]); 3] = [
         (kubectl.get_program().as_ref(), &["get", "pods", "-A", "-o", "json"]),
@@ -37,9 +37,9 @@ fn measure() {
     // Rounds take the commands in turn, so that none has the machine at a better moment.
     let rounds = [(); ROUNDS].map(|()| commands.map(|(program, arguments)| timed(&plane, program, arguments)));
     let medians = [0, 1, 2].map(|command| [0, 1].map(|figure| median(rounds.map(|round| round[command][figure]))));
-    for ((_, arguments), [seconds, mib]) in commands.iter().zip(medians) {
-        let (time, memory) = (100.0 * seconds / medians[0][0], 100.0 * mib / medians[0][1]);
-        println!("{:<22}{seconds:6.1} s ({time:3.0}%) {mib:7.1} MiB ({memory:5.1}%)", arguments.join(" "));
+    for ((_, arguments), [ms, mib]) in commands.iter().zip(medians) {
+        let (time, memory) = (100.0 * ms / medians[0][0], 100.0 * mib / medians[0][1]);
+        println!("{:<22}{ms:6.0} ms ({time:3.0}%) {mib:7.1} MiB ({memory:5.1}%)", arguments.join(" "));
     }
 
     let bulk = json!({"metadata": {"annotations": {"bulk": "x".repeat(64 << 10)}}});
@@ -77,22 +77,6 @@ fn relist(node: &str) -> usize {
     pods
 }
 
-/// Seconds on the clock, and peak resident MiB.
-fn timed(plane: &ControlPlane, program: &Path, arguments: &[&str]) -> [f64; 2] {
-    let mut time = Command::new("time");
-    time.args(["-f", "%e %M"]).arg(program).args(arguments).stdout(Stdio::null());
-    time.envs(plane.kubectl_command().get_envs().map(|(key, value)| (key, value.unwrap())));
-    let (code, text) = control_plane::said(time.output().unwrap());
-    assert_eq!(code, 0, "{arguments:?}: {text}");
-    let (seconds, kib) = text.lines().last().unwrap().split_once(' ').unwrap();
-    [seconds.parse().unwrap(), kib.parse::<f64>().unwrap() / 1024.0]
-}
-
-fn median(mut figures: [f64; ROUNDS]) -> f64 {
-    figures.sort_by(f64::total_cmp);
-    figures[ROUNDS / 2]
-}
-
 fn populate(plane: &ControlPlane) {
     let names: Vec<_> = (0..NODES).map(|index| format!("node-{index:03}")).collect();
     let image =
@@ -115,51 +99,4 @@ fn populate(plane: &ControlPlane) {
 
     let sample = plane.get("/api/v1/namespaces/apps-0/pods/app-0-node-000").unwrap().to_string();
     println!("{NODES} nodes, {} pods of {:.1} KiB", NODES * owners.len(), sample.len() as f64 / 1024.0);
-}
-
-/// Gives a pod two containers with the usual settings, and a status as kubelet writes it.
-fn realistic(pod: Value) -> Value {
-    let since = "2026-01-01T00:00:00Z";
-    let setting =
-        |index| json!({"name": format!("SERVICE_SETTING_{index}"), "value": format!("value-of-setting-{index}")});
-    let container = |name| {
-        json!({
-            "name": name,
-            "image": format!("registry.test/{name}:1.2.3"),
-            "args": ["--listen=:8080", "--log-format=json"],
-            "env": (0..10).map(setting).collect::<Vec<_>>(),
-            "resources": {"requests": {"cpu": "50m", "memory": "128Mi"}, "limits": {"memory": "1Gi"}},
-            "readinessProbe": {"httpGet": {"path": "/readyz", "port": 8080}},
-            "volumeMounts": [{"name": "settings", "mountPath": "/etc/settings", "readOnly": true}],
-        })
-    };
-    let status = |name| {
-        json!({
-            "name": name,
-            "ready": true,
-            "image": format!("registry.test/{name}:1.2.3"),
-            "imageID": format!("registry.test/{name}@sha256:{:064}", 0),
-            "containerID": format!("containerd://{:064}", 0),
-            "state": {"running": {"startedAt": since}},
-        })
-    };
-    let conditions = ["PodScheduled", "PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready"]
-        .map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": since}));
-    let (containers, statuses) = (["main", "sidecar"].map(container), ["main", "sidecar"].map(status));
-    let volumes = json!([{"name": "settings", "configMap": {"name": "settings"}}]);
-    let status = json!({"conditions": conditions, "containerStatuses": statuses, "startTime": since});
-    with(pod, json!({"spec": {"containers": containers, "volumes": volumes}, "status": status}))
-}
-
-/// Many at a time, so that etcd can commit them together.
-fn create_all(plane: &ControlPlane, objects: impl Iterator<Item = Value>) {
-    let cluster = connect(&plane.kubeconfig);
-    let create = async |object: Value| {
-        let path = path_of(&object);
-        cluster.write(Write::Create, path.rsplit_once('/').unwrap().0, &object).await.unwrap();
-        if object["kind"] == "Pod" {
-            cluster.write(Write::Patch, &format!("{path}/status"), &json!({"status": object["status"]})).await.unwrap();
-        }
-    };
-    cluster::runtime().unwrap().block_on(stream::iter(objects).for_each_concurrent(16, create));
 }

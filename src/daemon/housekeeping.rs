@@ -15,8 +15,7 @@ use crate::node::Stamp;
 use crate::node::disk::{self, Filesystems};
 use crate::node::kubelet::{self, Found};
 
-/// As often as kubelet looks at its thresholds.
-const ROUND: Duration = Duration::from_secs(10);
+const ROUND: Duration = Duration::from_secs(20);
 /// A search reads every process, so one that keeps failing is slowed down to this.
 const SLOWEST_SEARCH: Duration = Duration::from_secs(30);
 

@@ -1,5 +1,7 @@
 //! Which pods go, which stay, and whose turn it is. No I/O and no clock.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
 use super::tier::is_daemon;
@@ -23,12 +25,14 @@ impl<'a> Plan<'a> {
 
     /// Takes in the pods that are on the node now.
     pub fn update(&mut self, pods: &[Pod], now: Timestamp) {
-        let present = |entry: &Entry| pods.iter().any(|pod| pod.metadata.uid == entry.pod.uid);
+        let uids: BTreeSet<_> = pods.iter().map(|pod| &pod.metadata.uid).collect();
+        let present = |entry: &Entry| uids.contains(&entry.pod.uid);
         // A pod that left before its turn was not ours to remove, so its replacement is.
         self.entries
             .retain(|entry| present(entry) || !matches!(entry.state, State::Planned | State::Blocked | State::Stays));
         self.entries.iter_mut().filter(|entry| !present(entry)).for_each(Entry::leave);
-        let is_new = |pod: &&Pod| !self.entries.iter().any(|entry| entry.pod.uid == pod.metadata.uid);
+        let entered: BTreeSet<_> = self.entries.iter().map(|entry| &entry.pod.uid).collect();
+        let is_new = |pod: &&Pod| !entered.contains(&pod.metadata.uid);
         let newcomers: Vec<_> = pods.iter().filter(is_new).map(|pod| self.enter(pod, now)).collect();
         self.entries.extend(newcomers);
         self.entries.sort_by(|a, b| a.order().cmp(&b.order()));

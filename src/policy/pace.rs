@@ -7,8 +7,9 @@ use crate::config::Config;
 use crate::model::{LineKind, Reading, Resource, Signal, Snapshot};
 
 const LONGEST_SLEEP_MS: i64 = 2_000;
-/// With a second for the pause file, this keeps a pause effective within 10 s.
-const LONGEST_GLANCING_MS: i64 = 8_000;
+const LONGEST_GLANCING_MS: i64 = 30_000;
+/// While something waits on a timer: a census of new pods, the taint, a pod that was killed in place.
+const BUSY_GLANCING_MS: i64 = 5_000;
 const LONGEST_DISK_SLEEP_MS: i64 = 10_000;
 const SHORTEST_SLEEP_MS: i64 = 10;
 const SHORTEST_DISK_SLEEP_MS: i64 = 50;
@@ -39,9 +40,10 @@ pub enum SurveyNeed {
 impl State {
     /// `fill_bytes_per_s` is the fastest that this machine can take memory.
     pub fn pace(&self, config: &Config, fill_bytes_per_s: i64) -> Pace {
+        let is_busy = self.world.census_ms < Some(self.pods_changed_ms) || self.response.has_timers();
         let mut pace = Pace {
             sleep_ms: LONGEST_SLEEP_MS,
-            glance_for_ms: LONGEST_GLANCING_MS,
+            glance_for_ms: if is_busy { BUSY_GLANCING_MS } else { LONGEST_GLANCING_MS },
             filesystems_every_ms: LONGEST_DISK_SLEEP_MS,
             survey: None,
         };

@@ -31,6 +31,10 @@ fn jitter_ms(pod: &PodId) -> i64 {
 }
 
 impl Relapses {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn count_kill(&mut self, pod: &PodId, resource: Resource, now_ms: i64) {
         let looping_until_ms = self.0.get(pod).map_or(0, |earlier| now_ms + 2 * (now_ms - earlier.last_ms));
         self.0.insert(

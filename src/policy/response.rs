@@ -53,6 +53,10 @@ impl Response {
         own.map(|&(rebuff, _)| rebuff).or(silent.then_some(Rebuff::Api))
     }
 
+    pub fn has_timers(&self) -> bool {
+        self.steer_until_ms.is_some() || !self.relapses.is_empty()
+    }
+
     pub fn was_rebuffed(&self, pod: &PodId) -> bool {
         self.rebuffs.get(pod).is_some_and(|&(rebuff, _)| rebuff != Rebuff::NoRelief)
     }

@@ -12,7 +12,7 @@ use super::counters::Counters;
 use super::metrics::{self, Vitals};
 use crate::model::{Detail, Report, Resource, Rung, Verdict, View, text};
 
-/// The guard is asked for a view at most this often, however many clients there are.
+/// The guard is asked for each kind of view at most this often, however many clients there are.
 const ASK_EVERY: Duration = Duration::from_secs(1);
 /// How long a client waits for the guard's answer before it gets the last view.
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -30,6 +30,7 @@ pub struct Board {
     ready: AtomicBool,
     not_ready_because: Mutex<String>,
     wanted: AtomicBool,
+    wanted_in_full: AtomicBool,
     offered: Mutex<Option<(Instant, MakeView)>>,
     counters: Counters,
     /// Only the servers lock this.
@@ -55,6 +56,7 @@ impl Board {
             ready: AtomicBool::new(false),
             not_ready_because: Mutex::new("starting".into()),
             wanted: AtomicBool::new(false),
+            wanted_in_full: AtomicBool::new(false),
             offered: Mutex::default(),
             counters: Counters::default(),
             served: Mutex::default(),
@@ -82,8 +84,8 @@ impl Board {
         self.ready.store(is_ready, SeqCst);
     }
 
-    pub fn view_wanted(&self) -> bool {
-        self.wanted.load(SeqCst)
+    pub fn view_wanted(&self) -> Option<Detail> {
+        self.wanted.load(SeqCst).then(|| if self.wanted_in_full.load(SeqCst) { Detail::All } else { Detail::Protected })
     }
 
     /// If a server is taking the previous offer at that instant, the view stays wanted for the next turn.
@@ -133,7 +135,7 @@ impl Board {
 
     /// Rendered once for each time the guard is asked, so the ages in it keep rising while the guard is stuck.
     pub(super) async fn metrics_page(&self) -> Bytes {
-        let Served { view, page, .. } = &mut *self.refreshed().await;
+        let Served { view, page, .. } = &mut *self.refreshed(Detail::Protected).await;
         let render = || {
             let vitals = Vitals {
                 started_unix_s: self.started_unix_s,
@@ -149,18 +151,18 @@ impl Board {
 
     /// Absent until the guard has published a view.
     pub(super) async fn view_json(&self) -> Option<Bytes> {
-        let Served { view, json, .. } = &mut *self.refreshed().await;
+        let Served { view, json, .. } = &mut *self.refreshed(Detail::All).await;
         if json.is_none() {
             *json = serde_json::to_vec(&view.as_ref()?.1(Detail::All)).ok().map(Bytes::from);
         }
         json.clone()
     }
 
-    async fn refreshed(&self) -> MutexGuard<'_, Served> {
-        let deadline = self.ask() + PATIENCE;
+    async fn refreshed(&self, detail: Detail) -> MutexGuard<'_, Served> {
+        let deadline = self.ask(detail) + PATIENCE;
         // Polled, because waking a task from the guard thread would take the runtime's locks.
         let mut pause = Duration::from_millis(1);
-        while self.view_wanted() && Instant::now() < deadline {
+        while self.wanted.load(SeqCst) && Instant::now() < deadline {
             sleep_until(deadline.min(Instant::now() + pause)).await;
             pause = (pause * 2).min(PATIENCE / 16);
         }
@@ -173,12 +175,14 @@ impl Board {
     }
 
     /// Asks the guard for a view unless that was done just now, and tells when it was asked.
-    fn ask(&self) -> Instant {
+    fn ask(&self, detail: Detail) -> Instant {
         let mut served = lock(&self.served);
-        if let Some(asked) = served.asked.filter(|asked| asked.elapsed() < ASK_EVERY) {
+        let will_do = detail == Detail::Protected || self.wanted_in_full.load(SeqCst);
+        if let Some(asked) = served.asked.filter(|asked| will_do && asked.elapsed() < ASK_EVERY) {
             return asked;
         }
         served.page = None;
+        self.wanted_in_full.store(detail == Detail::All, SeqCst);
         self.wanted.store(true, SeqCst);
         (self.wake_guard)();
         *served.asked.insert(Instant::now())

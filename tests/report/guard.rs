@@ -45,7 +45,7 @@ impl Guard {
         thread::spawn(move || {
             for board in woken.into_iter().filter_map(|()| weak_board.upgrade()) {
                 count.fetch_add(1, SeqCst);
-                if board.view_wanted() && !is_stuck.load(SeqCst) {
+                if board.view_wanted().is_some() && !is_stuck.load(SeqCst) {
                     board.beat();
                     board.publish(Box::new(move |_| view()));
                 }

@@ -32,6 +32,8 @@ pub struct Tenant {
     /// Its growth is page cache.
     pub cache: bool,
     pub budget: bool,
+    /// How many of its threads take memory.
+    pub threads: i64,
     /// How long it takes to exit on SIGTERM.
     pub shutdown_ms: i64,
     /// The API server has not named it.
@@ -88,15 +90,32 @@ impl Tenant {
         }
     }
 
+    /// As the kernel does it: over `memory.high`, a thread sleeps after each batch of pages for 64 s times the square
+    /// of the excess, unless that is under a few ticks.
+    fn throttled(&self, wanted: i64, held_at: i64, span_ms: i64) -> i64 {
+        const BATCH_BYTES: f64 = (256 << 10) as f64;
+        let high = held_at + (4 << 20);
+        (0..span_ms).fold(0, |growth, _| {
+            let excess = (self.real() + growth - high).max(0) as f64 / high as f64;
+            let sleep_ms = (64_000.0 * excess * excess).min(2_000.0);
+            let unslept = high + high / 73 - self.real() - growth + 1;
+            let allowed = if sleep_ms < 12.0 {
+                unslept.max(1 << 10)
+            } else {
+                (BATCH_BYTES / sleep_ms) as i64 * self.threads.max(1)
+            };
+            (growth + allowed).min(wanted)
+        })
+    }
+
     fn advance(&mut self, resource: Resource, span: &Range<i64>) {
         let alive = span.start..self.exits_ms.unwrap_or(span.end).clamp(span.start, span.end);
         let mut growth =
             self.load.wanted(self.grown, &alive).min(self.limit.map_or(i64::MAX, |limit| limit - self.real()));
         if let Some(held_at) = self.held_at {
-            // `memory.high` bites with the square of the excess. The other holds are walls.
-            let excess = (self.real() - held_at) as f64 / held_at.max(1) as f64;
-            let allowed = held_at as f64 * 3e-6 / (excess * excess + 1e-4) * (span.end - span.start) as f64 / 1e3;
-            growth = if resource == Resource::Memory { growth.min(allowed.ceil() as i64) } else { 0 };
+            // The other holds are walls.
+            growth =
+                if resource == Resource::Memory { self.throttled(growth, held_at, span.end - span.start) } else { 0 };
         }
         if growth > 0 && !self.gone {
             (self.grown, self.grew_ms) = (self.grown + growth, Some(span.end));

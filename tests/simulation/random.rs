@@ -115,7 +115,7 @@ pub fn history(seed: u64, floor_percent: i64) -> History {
     let load = Load { base: 1, from_ms: random.i64(4_000..10_000), per_s, adds: capacity };
     let short = (node.headroom() - share(clear)).max(0);
     let culprit = |random: &mut Rng, number, load: Load| {
-        let mut culprit = Tenant { load, ..bystander(random, number, 0) };
+        let mut culprit = Tenant { load, threads: [1, 1, 4, 16][random.usize(..4)], ..bystander(random, number, 0) };
         Arc::make_mut(&mut culprit.pod).protection = None;
         culprit
     };

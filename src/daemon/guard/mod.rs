@@ -17,7 +17,7 @@ use super::workers::{Gauger, Scribe, Walker};
 use super::{Shared, harden};
 use crate::config::Config;
 use crate::kubelet::Settings;
-use crate::model::{KubeletVersion, News, Pod, Protection, Rung, Signal, Snapshot, Verdict};
+use crate::model::{Detail, KubeletVersion, News, Pod, Protection, Rung, Signal, Snapshot, Verdict};
 use crate::node::cgroups::Cgroups;
 use crate::node::clock;
 use crate::node::disk::Filesystems;
@@ -26,6 +26,9 @@ use crate::policy::{Brakes, Pace, State};
 use crate::store::recording::Writer;
 use crate::store::tape::Tape;
 use crate::store::{BRAKES_FILE, saved};
+
+/// Every sample looks for the pause file too. This keeps a pause effective within 10 s between them.
+const PAUSE_WHILE_GLANCING_MS: i64 = 8_000;
 
 pub struct Guard {
     shared: Shared,
@@ -117,12 +120,16 @@ impl Guard {
     /// Returns when there is a message or it is time for a sample. On a calm node a glance that shows no change
     /// stands in for most samples, at a quarter of the cost.
     fn wait(&mut self, inbox: &Inbox, pace: Pace) -> Option<Message> {
-        let glances = if self.news.is_empty() { pace.glance_for_ms / pace.sleep_ms } else { 0 };
+        let glances = pace.glance_for_ms / pace.sleep_ms;
+        let glances_per_pause_check = (PAUSE_WHILE_GLANCING_MS / pace.sleep_ms).max(1);
         for glance in 1.. {
             if let Some(message) = inbox.next_within(Duration::from_millis(pace.sleep_ms as u64)) {
                 return Some(message);
             }
-            if glance >= glances || self.sampler.has_moved() {
+            if glance % glances_per_pause_check == 0 {
+                self.check_pause(clock::monotonic_ms());
+            }
+            if glance >= glances || !self.news.is_empty() || self.sampler.has_moved() {
                 break;
             }
             self.shared.board.beat();
@@ -190,7 +197,7 @@ impl Guard {
         self.check_pause(at_ms);
         self.check_rungs();
         let view_wanted = self.shared.board.view_wanted();
-        let snapshot = self.sample(at_ms, view_wanted);
+        let snapshot = self.sample(at_ms, view_wanted == Some(Detail::All));
         if let Some(tape) = &mut self.tape {
             tape.before_step(&self.config, &self.state, at_ms);
         }
@@ -201,21 +208,22 @@ impl Guard {
         self.time_reactions(&commands);
         self.check_sight(&snapshot);
         self.keep_records(snapshot, commands);
-        if view_wanted {
+        if view_wanted.is_some() {
             self.publish_view(at_ms);
         }
         self.shared.board.beat();
         self.schedule()
     }
 
-    fn sample(&mut self, at_ms: i64, view_wanted: bool) -> Snapshot {
+    /// `is_watched` says that a person waits for the pods' figures. A scrape shows none, and takes them as they are.
+    fn sample(&mut self, at_ms: i64, is_watched: bool) -> Snapshot {
         self.sampler.hugepage_aware = self.kubelet.counts_hugepages(self.version);
         let (mut readings, strain) = self.sampler.sample(at_ms);
         self.gauger.add_to(&mut readings);
         let news = std::mem::take(&mut self.news);
         let mut snapshot = Snapshot { at_ms, unix_ms: clock::unix_ms(), readings, strain, census: None, news };
         let needed = self.state.wants_census(&snapshot);
-        if needed || (view_wanted && self.state.census_is_stale(&snapshot)) {
+        if needed || (is_watched && self.state.census_is_stale(&snapshot)) {
             let processes = !self.state.is_near_a_line(Signal::RealMemory) || self.state.is_near_a_line(Signal::Pids);
             snapshot.census = Some(self.sampler.census(self.state.pods(), processes));
             if self.state.wants_strain(at_ms) {

@@ -14,7 +14,7 @@ use crate::trial::Trial;
 
 const CALM_PODS: usize = 30;
 const CALM_MINUTES: u32 = 5;
-const FRESH_PAGES: u32 = 15;
+const FRESH_RANKINGS: usize = 15;
 const SCRAPE: &str = "curl -s 127.0.0.1:9857/metrics >/dev/null";
 
 pub fn all() -> Vec<Scenario> {
@@ -49,7 +49,7 @@ fn calm_cost(t: &mut Trial) -> Result<()> {
         "it asked the API server for more than watches",
     );
     t.notes.insert("api_requests".into(), requests.into());
-    fresh_pages(t)
+    fresh_rankings(t)
 }
 
 /// The guard's, each as its verb and resource.
@@ -62,25 +62,22 @@ fn api_requests(t: &Trial) -> Result<Vec<String>> {
         .collect())
 }
 
-/// Memory that has moved makes the guard read every cgroup afresh for the next page.
-fn fresh_pages(t: &mut Trial) -> Result<()> {
+/// Memory that has moved makes the guard read every cgroup afresh for `status`, and rank the pods for each resource.
+fn fresh_rankings(t: &mut Trial) -> Result<()> {
     let (mut ours, mut kubelets) = (Vec::new(), Vec::new());
-    let timed = |url: &str| {
-        let answer = t.lab.node(&format!("curl -sf -w '\\n%{{time_total}}' {url}"))?;
-        let (page, seconds) = answer.rsplit_once('\n').unwrap_or_default();
-        anyhow::Ok((page.to_owned(), (seconds.parse::<f64>()? * 1e4).round() / 10.0))
+    let timed = |target: &str| {
+        // The guard hangs up without reading the request, which curl takes for a failure.
+        let answer = t.lab.node(&format!("curl -s --http0.9 -w '\\n%{{time_total}}' {target}; true"))?;
+        let (json, seconds) = answer.rsplit_once('\n').unwrap_or_default();
+        anyhow::Ok((serde_json::from_str::<Value>(json)?, (seconds.parse::<f64>()? * 1e4).round() / 10.0))
     };
-    for round in 0..FRESH_PAGES {
-        t.lab.node(&format!(
-            "rm -f /dev/shm/ballast; fallocate -l {}M /dev/shm/ballast; sleep 1",
-            [45, 1][round as usize % 2]
-        ))?;
-        let (page, ms) = timed("127.0.0.1:9857/metrics")?;
-        let age = page.lines().find_map(|line| line.strip_prefix("evictguard_data_age_seconds{data=\"cgroups\"} "));
-        ours.extend((age.unwrap_or_default().parse::<f64>()? * 1e3 <= ms).then_some(ms));
+    for mib in [45, 1].into_iter().cycle().take(FRESH_RANKINGS) {
+        t.lab.node(&format!("rm -f /dev/shm/ballast; fallocate -l {mib}M /dev/shm/ballast; sleep 1"))?;
+        let (view, ms) = timed("--unix-socket /run/evictguard/status.sock guard")?;
+        ours.extend((view["data_age_ms"]["cgroups"] == 0).then_some(ms));
         kubelets.push(timed("127.0.0.1:10255/stats/summary")?.1);
     }
-    t.notes.extend([("fresh_metrics_ms".into(), spread(ours)), ("stats_summary_ms".into(), spread(kubelets))]);
+    t.notes.extend([("fresh_ranking_ms".into(), spread(ours)), ("stats_summary_ms".into(), spread(kubelets))]);
     Ok(())
 }
 
@@ -111,7 +108,7 @@ fn footprint(t: &mut Trial) -> Result<()> {
             within(30, || Ok(t.lab.node_json("evictguard status -o json")?["pods"] == count))?,
             "the guard missed pods"
         );
-        t.lab.node("for n in 1 2 3 4; do fallocate -l ${n}00M /dev/shm/ballast; sleep 1.5; curl -s 127.0.0.1:9857/metrics >/dev/null; done; rm /dev/shm/ballast")?;
+        t.lab.node("for n in 1 2 3 4; do fallocate -l ${n}00M /dev/shm/ballast; sleep 1.5; curl -s 127.0.0.1:9857/metrics >/dev/null; evictguard status >/dev/null; done; rm /dev/shm/ballast")?;
         sleep_s(1.0);
         t.notes.insert(format!("peak_mib_with_{count}_pods"), meter::peak_mib(t.lab, "evictguard")?.into());
     }
