@@ -5,7 +5,7 @@ mod simulation;
 
 use std::sync::Arc;
 
-use evictguard::config::Config;
+use evictguard::config::{Config, Timing};
 use evictguard::model::{Command, Happening, Mode, Obstacle, Owner, Protection, Resource, Stop};
 use simulation::random::{self, tenant};
 use simulation::tally::tally;
@@ -193,6 +193,32 @@ fn a_crowd_loses_no_more_pods_than_the_cap() {
     let crowd = (0..20).map(|n| leak(&format!("leak-{n}"), 0, 100, 4)).collect();
     let run = simulation::run(node(Resource::Memory, crowd), &Config { max_victims: 3, ..config(Mode::Enforce) }, 120);
     assert!(run.victims.len() == 3 && said(&run, Obstacle::VictimCap));
+}
+
+#[test]
+fn a_large_pod_that_stops_two_percent_short_stays_and_one_that_does_not_stops_gracefully() {
+    const GIB: i64 = 1 << 30;
+    let grow = |adds| {
+        let load = Load { base: 20 * GIB, from_ms: 5_000, per_s: GIB, adds };
+        let jvm = Tenant { shutdown_ms: 8_000, ..tenant("jvm", 0, 0, load) };
+        let host = Load { base: 32 * GIB, ..Load::default() };
+        run(Mode::Enforce, Node::new(Resource::Memory, 64 * GIB, host, vec![jvm]))
+    };
+    let short = grow(10 * GIB);
+    assert!(short.victims.is_empty() && short.least_headroom < 64 * GIB / 50);
+    let endless = grow(64 * GIB);
+    assert_eq!((victims(&endless), &endless.cut_short[..]), (vec!["jvm"], &[false][..]));
+    assert!(endless.least_headroom > 0);
+}
+
+#[test]
+fn with_the_forecast_off_a_burst_is_held_within_milliseconds_of_the_line() {
+    let timing = Timing { lead: jiff::SignedDuration::ZERO, ..Timing::default() };
+    let node = node(Resource::Memory, vec![leak("burst", 0, 0, 1_000)]);
+    let crossed_ms = 5_000 + node.headroom() / MIB;
+    let run = simulation::run(node, &Config { timing, ..config(Mode::Enforce) }, 20);
+    let held = run.commands.iter().find(|(_, command)| matches!(command, Command::Hold { .. }));
+    assert!(held.is_some_and(|(at_ms, _)| (0..=4).contains(&(at_ms - crossed_ms))), "{held:?} after {crossed_ms}");
 }
 
 #[test]

@@ -7,12 +7,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::{Target, set};
-use crate::model::{PodId, Resource};
+use crate::model::{HOLD_SLACK_BYTES, PodId, Resource};
 use crate::node::Root;
 use crate::store::journal::{Change, Journal, Slot};
-
-/// `memory.high` goes this far above usage, because a write below it blocks until the kernel has reclaimed.
-const SLACK_BYTES: i64 = 4 << 20;
 
 pub struct Holds {
     root: Root,
@@ -45,7 +42,9 @@ impl Holds {
         let settings = self.held.entry((target.pod.id.clone(), resource)).or_default();
         // Each file, with the counter that it caps and the slack above that.
         let files = match resource {
-            Resource::Memory => vec![(target.memory_cgroup.join("memory.high"), Some(("memory.current", SLACK_BYTES)))],
+            Resource::Memory => {
+                vec![(target.memory_cgroup.join("memory.high"), Some(("memory.current", HOLD_SLACK_BYTES)))]
+            }
             Resource::Pids => vec![(target.pids_cgroup.join("pids.max"), Some(("pids.current", 0)))],
             Resource::Disk | Resource::Inodes => {
                 target.workloads().iter().map(|it| (it.join("cgroup.freeze"), None)).collect()

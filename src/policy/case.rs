@@ -4,9 +4,10 @@ use super::cause::Cause;
 use super::choice::{Candidate, Choice};
 use super::explain::{evidence, situation};
 use super::gauge::{Gauge, Mark};
+use super::pace::{DUE_EVERY_MS, DUE_PARTS};
 use super::trend::scale;
 use super::turn::Turn;
-use crate::model::{Happening, LineKind, Obstacle, Pod, Resource, Rung, Signal};
+use crate::model::{HOLD_SLACK_BYTES, Happening, LineKind, Obstacle, Pod, Resource, Rung, Signal};
 
 /// With no fall to go by, a signal is watched for this long first, in case one shows.
 pub const STANDING_MS: i64 = 3_000;
@@ -57,18 +58,21 @@ impl Case<'_> {
         let growers = || choice.order.iter().filter(|it| it.is_growing());
         let all_holdable = choice.blame.cause == Cause::Pods && growers().count() == choice.blame.growers.len();
         let victim_grows = choice.order.first().is_some_and(Candidate::is_growing);
-        let creep = match self.resource() {
+        let (rate, step) = (choice.blame.rate, self.gauge.step());
+        let while_stopping = match self.resource() {
             Resource::Pids => 0,
-            // `memory.high` bites with the square of the excess: a pod gains about 4% during a grace period.
-            Resource::Memory => growers().map(|it| it.frees() / 16 + (8 << 20)).sum(),
+            // Time runs out three quarters of the way to the line.
+            Resource::Memory => growers().map(|it| creep_bytes(it.frees(), turn.grace_s(&it.pod)) / 3 * 4).sum(),
             // A writer is frozen only when time has run out. Before that it gets a few seconds to stop by itself.
             Resource::Disk | Resource::Inodes => {
                 let survey_ms = turn.world.survey.as_ref().map_or(0, |survey| survey.finished_ms - survey.started_ms);
-                scale(choice.blame.rate, WRITER_STOPS_MS + 2 * survey_ms, 1_000)
+                scale(rate, WRITER_STOPS_MS + 2 * survey_ms, 1_000)
             }
         };
-        // The case is heard again after a step or half a second, whichever comes first.
-        let needed = creep + choice.blame.rate / 8 + choice.blame.rate.min(2 * self.gauge.step());
+        // Room for the case to be heard twice more, at the pace at which pods are measured while a line is due.
+        let finest =
+            if self.resource().is_on_disk() { step } else { (step / DUE_PARTS).max(scale(rate, DUE_EVERY_MS, 1_000)) };
+        let needed = while_stopping + rate / 8 + 2 * finest.min(step).min(rate / 2);
         let has_hold = turn.counts_on(Rung::Hold) && turn.counts_on(Rung::Signal);
         has_hold && all_holdable && victim_grows && self.mark.kind != LineKind::Soft && self.headroom() > needed
     }
@@ -86,4 +90,11 @@ impl Case<'_> {
             turn.back_up(evidence(turn.world, self.gauge, choice));
         }
     }
+}
+
+/// What one thread of a pod of this size still gains under `memory.high`. The kernel lets 1.4% over go by, and from
+/// there allows 4 KiB a second over the square of the excess. So a large pod gains a smaller share than a small one.
+fn creep_bytes(usage_bytes: i64, seconds: i64) -> i64 {
+    let usage = usage_bytes as f64;
+    ((0.014 * usage).powi(3) + 3.0 * 4096.0 * usage * usage * seconds as f64).cbrt() as i64 + HOLD_SLACK_BYTES
 }

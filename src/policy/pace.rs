@@ -19,6 +19,11 @@ const CALM_SURVEY_MS: i64 = 600_000;
 const STILL_SURVEY_MS: i64 = 3_600_000;
 /// Pods are measured at every step from this many steps above a line.
 const NEAR_STEPS: i64 = 20;
+const RECENT_MS: i64 = 100;
+const IMMINENT_MS: i64 = 20;
+/// Once a line is due they are measured at each such part of a step too, but no more often than this.
+pub(super) const DUE_PARTS: i64 = 4;
+pub(super) const DUE_EVERY_MS: i64 = 50;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Pace {
@@ -62,19 +67,25 @@ impl State {
                 pace.filesystems_every_ms = pace.filesystems_every_ms.min(safe_ms.max(SHORTEST_DISK_SLEEP_MS));
                 pace.survey = pace.survey.max(self.survey_need(gauge, acting));
             } else {
-                pace.sleep_ms =
-                    pace.sleep_ms.min(safe_ms.max(SHORTEST_SLEEP_MS)).min(until_due_ms(gauge, config).max(1));
+                pace.sleep_ms = pace.sleep_ms.min(safe_ms.max(SHORTEST_SLEEP_MS)).min(self.until_due_ms(gauge, config));
             }
         }
         pace
     }
 
     /// Whether to read every pod's cgroup along with these readings.
-    pub fn wants_census(&self, snapshot: &Snapshot) -> bool {
+    pub fn wants_census(&self, config: &Config, snapshot: &Snapshot) -> bool {
         let Some(census_ms) = self.world.census_ms else { return true };
         let age_ms = snapshot.at_ms - census_ms;
         let pods_changed = self.pods_changed_ms > census_ms;
         let gauges = self.gauges.values().filter(|gauge| !gauge.signal.resource().is_on_disk());
+        // A decision that is moments away is made on recent figures, and not kept waiting for new ones.
+        if age_ms < RECENT_MS
+            && !self.is_acting()
+            && gauges.clone().any(|it| self.until_due_ms(it, config) <= IMMINENT_MS)
+        {
+            return false;
+        }
         age_ms >= if pods_changed { 5_000 } else { CALM_CENSUS_MS }
             || gauges.into_iter().any(|gauge| {
                 let acting = self.response.actions.iter().any(|action| action.signal == gauge.signal);
@@ -100,6 +111,17 @@ impl State {
 
     pub fn is_near_a_line(&self, signal: Signal) -> bool {
         self.gauges.get(&signal).is_some_and(|gauge| is_near(gauge, gauge.reading.available))
+    }
+
+    /// When a line comes due at the present rate, or at once if one just has and a second reading must confirm it.
+    fn until_due_ms(&self, gauge: &Gauge, config: &Config) -> i64 {
+        let each = gauge.marks.iter().filter_map(|mark| match mark.due_ms {
+            Some(due_ms) => (due_ms == self.now_ms && gauge.weighed_ms.is_none()).then_some(0),
+            None if mark.kind == LineKind::Soft => None,
+            // Half of it, since the rate is an average and may be rising.
+            None => gauge.reached_in_ms(gauge.headroom(mark) - gauge.margin(config)).map(|ms| (ms / 2).max(2)),
+        });
+        each.min().unwrap_or(i64::MAX)
     }
 
     fn survey_need(&self, gauge: &Gauge, acting: bool) -> Option<SurveyNeed> {
@@ -146,7 +168,12 @@ fn measure_within_ms(gauge: &Gauge, level: i64, acting: bool) -> Option<i64> {
     } else if acting {
         Some(100)
     } else if gauge.marks.iter().any(|mark| mark.due_ms.is_some()) {
-        Some(if gauge.weighed_ms.is_some() { 500 } else { 100 })
+        let fell = gauge.ledger.latest().is_some_and(|it| it.level - level >= gauge.step() / DUE_PARTS);
+        Some(match gauge.weighed_ms {
+            None => 100,
+            Some(_) if fell && !gauge.signal.resource().is_on_disk() => DUE_EVERY_MS,
+            Some(_) => 500,
+        })
     } else {
         (moved_steps >= 8).then_some(1_000)
     }
@@ -166,15 +193,4 @@ fn safe_sleep_ms(gauge: &Gauge, config: &Config, fill_bytes_per_s: i64) -> i64 {
         if mark.kind == LineKind::Floor && headroom < 0 { distance.min(gauge.reading.available / 4) } else { distance }
     });
     distances.min().map_or(i64::MAX, |distance| scale(distance, 1_000, worst_per_s))
-}
-
-/// When a line comes due at the present rate, or at once if one has and a second reading must confirm it.
-fn until_due_ms(gauge: &Gauge, config: &Config) -> i64 {
-    let each = gauge.marks.iter().filter_map(|mark| match mark.due_ms {
-        Some(due_ms) => (due_ms == gauge.reading.at_ms && gauge.weighed_ms.is_none()).then_some(0),
-        None if mark.kind == LineKind::Soft => None,
-        // Half of it, since the rate is an average and may be rising.
-        None => gauge.reached_in_ms(gauge.headroom(mark) - gauge.margin(config)).map(|ms| (ms / 2).max(2)),
-    });
-    each.min().unwrap_or(i64::MAX)
 }

@@ -66,7 +66,7 @@ pub fn run(mut node: Node, config: &Config, seconds: i64) -> Run {
             news: std::mem::take(&mut news),
             ..Snapshot::default()
         };
-        if state.wants_census(&snapshot) {
+        if state.wants_census(config, &snapshot) {
             snapshot.census = Some(Arc::new(node.census()));
             snapshot.strain = node.strain();
         }

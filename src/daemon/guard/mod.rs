@@ -120,8 +120,11 @@ impl Guard {
     /// Returns when there is a message or it is time for a sample. On a calm node a glance that shows no change
     /// stands in for most samples, at a quarter of the cost.
     fn wait(&mut self, inbox: &Inbox, pace: Pace) -> Option<Message> {
-        let glances = pace.glance_for_ms / pace.sleep_ms;
-        let glances_per_pause_check = (PAUSE_WHILE_GLANCING_MS / pace.sleep_ms).max(1);
+        if pace.sleep_ms == 0 {
+            return None;
+        }
+        let (glances, glances_per_pause_check) =
+            (pace.glance_for_ms / pace.sleep_ms, PAUSE_WHILE_GLANCING_MS / pace.sleep_ms);
         for glance in 1.. {
             if let Some(message) = inbox.next_within(Duration::from_millis(pace.sleep_ms as u64)) {
                 return Some(message);
@@ -222,7 +225,7 @@ impl Guard {
         self.gauger.add_to(&mut readings);
         let news = std::mem::take(&mut self.news);
         let mut snapshot = Snapshot { at_ms, unix_ms: clock::unix_ms(), readings, strain, census: None, news };
-        let needed = self.state.wants_census(&snapshot);
+        let needed = self.state.wants_census(&self.config, &snapshot);
         if needed || (is_watched && self.state.census_is_stale(&snapshot)) {
             let processes = !self.state.is_near_a_line(Signal::RealMemory) || self.state.is_near_a_line(Signal::Pids);
             snapshot.census = Some(self.sampler.census(self.state.pods(), processes));

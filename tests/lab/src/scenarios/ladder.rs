@@ -16,7 +16,7 @@ pub fn all() -> Vec<Scenario> {
                 .spec("volumes", json!([{"name": "scratch", "emptyDir": {"medium": "Memory"}}]))])?;
             t.expect_removal(50)
         }),
-        scenario("graceful-while-held", graceful_while_held),
+        scenario("graceful-while-held", |t| graceful_while_held(t, "term:linger:6 memory:200:4000", 40)),
         scenario("slips-by-threads", |t| removed(t, "term:ignore memory:800:4000:8", 40)),
         scenario("slips-by-cache", |t| removed(t, "term:ignore cache:150:500 memory:200:4000", 60)),
         scenario("slips-by-reload", |t| {
@@ -34,11 +34,11 @@ pub fn all() -> Vec<Scenario> {
 }
 
 /// A finalizer keeps the pod in the API, so that its exit code can be read.
-fn graceful_while_held(t: &mut Trial) -> Result<()> {
-    let mut victim = culprit("term:linger:6 memory:200:4000");
+pub fn graceful_while_held(t: &mut Trial, steps: &str, seconds: u64) -> Result<()> {
+    let mut victim = culprit(steps);
     victim.0["metadata"]["finalizers"] = json!(["evictguard/lab"]);
     t.start([victim])?;
-    t.expect_removal(40)?;
+    t.expect_removal(seconds)?;
     let exit = t.lab.kubectl("get pod culprit -o jsonpath={.status.containerStatuses[0].state.terminated.exitCode}")?;
     t.lab.kubectl(r#"patch pod culprit -p '{"metadata":{"finalizers":null}}'"#)?;
     t.expect(exit == "0", format!("its shutdown was cut short, with exit code {exit}"));

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::ladder::graceful_while_held;
 use super::usual::{disk_fill, memory_burst, removed};
 use super::{Scenario, scenario};
 use crate::lab::{Machine, sleep_s, within};
@@ -17,6 +18,8 @@ pub fn all() -> Vec<Scenario> {
     };
     let old =
         |name, play| Scenario { machine: Machine { kubernetes: "1.30.3", ..Machine::USUAL }, ..scenario(name, play) };
+    let large =
+        |name, play| Scenario { machine: Machine { memory_mib: 12_288, ..Machine::USUAL }, ..scenario(name, play) };
     let spoiling = |name, play| Scenario { spoils_node: true, ..scenario(name, play) };
     let v1 = "systemd.unified_cgroup_hierarchy=0";
     vec![
@@ -44,9 +47,24 @@ pub fn all() -> Vec<Scenario> {
             t.start([pod("bystander", "disk:200:1200")])?;
             removed(t, "layer:40:1400", 70)
         }),
+        large("large-plateau", large_plateau),
+        large("large-graceful", |t| graceful_while_held(t, "term:linger:6 memory:400:20000", 120)),
         old("old-memory", memory_burst),
         old("old-disk", disk_fill),
     ]
+}
+
+/// A pod with no request takes half the node at full speed, and stops inside the margin.
+fn large_plateau(t: &mut Trial) -> Result<()> {
+    /// The floor, and 3% of the node.
+    const LEFT_MIB: i64 = 220 + 360;
+    t.start([pod("bystander", "memory:400:5500").request(6_000)])?;
+    within(60, || Ok(t.lab.memory_available_mib()? < 6_000))?;
+    sleep_s(5.0);
+    t.start([pod("culprit", &format!("memory:300:{}", (t.lab.memory_available_mib()? - LEFT_MIB) * 99 / 100))])?;
+    let near = within(90, || Ok(t.lab.memory_available_mib()? < LEFT_MIB + 100))?;
+    t.expect(near, "the pod never came inside the margin");
+    t.expect_peace(10.0)
 }
 
 /// The bystander is what a walk of the volumes would find.
