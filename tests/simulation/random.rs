@@ -63,7 +63,7 @@ fn bystander(random: &mut Rng, number: usize, base: i64) -> Tenant {
         _ => {}
     }
     tenant.budget = random.u8(..8) == 0;
-    tenant.shutdown_ms = [100, 100, 3_000, 600_000][random.usize(..4)];
+    tenant.shutdown_ms = [100, 100, 3_000, 8_000, 600_000][random.usize(..5)];
     tenant
 }
 
