@@ -31,12 +31,7 @@ impl ClusterArgs {
     /// Runs `work` on this thread, with a client for the chosen cluster.
     pub fn run<T>(&self, work: impl AsyncFnOnce(&Cluster) -> anyhow::Result<T>) -> anyhow::Result<T> {
         let target = Target { kubeconfig: self.kubeconfig.clone(), context: self.context.clone(), api_server: None };
-        let cluster = Cluster::connect(&target)?;
-        let runtime = cluster::runtime()?;
-        let result = runtime.block_on(work(&cluster));
-        // A name lookup that hangs must not hold up the exit.
-        runtime.shutdown_background();
-        result
+        cluster::block_on(work(&Cluster::connect(&target)?))
     }
 }
 

@@ -12,7 +12,7 @@ use crate::node::clock;
 use crate::report::render::{self, Size};
 use crate::report::socket;
 
-/// The guard makes no more than one view a second.
+/// The guard makes no more than one full view a second.
 const REFRESH: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]

@@ -38,7 +38,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<Exit> {
     let config = flags.load_config().unwrap_or_else(|_| flags.over(Config::default()));
     let undone = if args.taints {
         let cluster = daemon::connect(&config, None)?;
-        let nodes = cluster::runtime()?.block_on(cluster.clear_taints())?;
+        let nodes = cluster::block_on(cluster.clear_taints())?;
         Undone { restored: nodes.iter().map(|node| format!("the taints of node {node}")).collect(), failed: Vec::new() }
     } else {
         let state = StateDir::new(args.state.directory());
@@ -70,7 +70,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<Exit> {
 fn untaint(config: &Config, root: &Root, state: &StateDir, undone: &mut Undone) -> anyhow::Result<()> {
     let node = daemon::node_name(config, root, None);
     let (verdict, detail) = match daemon::connect(config, None) {
-        Ok(cluster) => cluster::runtime()?.block_on(cluster.set_taint(&node, false, false)),
+        Ok(cluster) => cluster::block_on(async { Ok(cluster.set_taint(&node, false, false).await) })?,
         Err(error) => (Verdict::Failed, format!("{error:#}")),
     };
     if verdict == Verdict::Done {

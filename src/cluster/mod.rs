@@ -99,3 +99,12 @@ pub fn runtime() -> anyhow::Result<tokio::runtime::Runtime> {
     runtime.spawn_blocking(|| ());
     Ok(runtime)
 }
+
+/// For a command that runs once.
+pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = runtime()?;
+    let result = runtime.block_on(work);
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}

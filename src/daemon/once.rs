@@ -41,8 +41,7 @@ pub fn orders(config: Config, root: &Root, resource: Resource, warn: impl Fn(Str
 
     // The pods are fetched between the samples, in time that has to pass anyway.
     let first_ms = sample(vec![News::KubeletLines(settings.lines())], KubeletVersion::default());
-    let runtime = cluster::runtime()?;
-    let fetched = runtime.block_on(async {
+    let (version, pods) = cluster::block_on(async {
         let object: Option<api::Node> = cluster.get(&format!("/api/v1/nodes/{node}")).await?;
         let object = object.ok_or_else(|| {
             anyhow::anyhow!("the API server has no Node named {node}; pass the right name with --node")
@@ -51,10 +50,8 @@ pub fn orders(config: Config, root: &Root, resource: Resource, warn: impl Fn(Str
         let mut pods = Vec::new();
         let each = |pod: api::Pod| pods.extend(admit(&pod, &config.protect, version).map(Arc::new));
         cluster.list_pods_on(&node, each).await?;
-        anyhow::Ok((version, pods))
-    });
-    runtime.shutdown_background();
-    let (version, pods) = fetched?;
+        Ok((version, pods))
+    })?;
     std::thread::sleep(Duration::from_millis((first_ms + BETWEEN_SAMPLES_MS - clock::monotonic_ms()).max(0) as u64));
     sample(vec![News::KubeletVersion(version), News::Pods(pods)], version);
     state.orders(resource, Detail::All).ok_or_else(|| anyhow::anyhow!("this node has no signal for {resource}"))

@@ -54,13 +54,12 @@ impl Outbox {
         }
         self.paid_at = paid_at;
 
-        let report = Report { evidence: None, ..report.clone() };
         let decisions = self.waiting.partition_point(|letter| !is_chatter(&letter.report));
         if chatter {
             self.recent_chatter.push_back((now, report.clone()));
         }
         let place = if chatter { self.waiting.len() } else { decisions };
-        self.waiting.insert(place, Letter { id: fastrand::u32(..), report, added: now });
+        self.waiting.insert(place, Letter { id: fastrand::u32(..), report: report.clone(), added: now });
         self.waiting.truncate(CAPACITY);
     }
 
