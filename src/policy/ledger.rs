@@ -50,6 +50,15 @@ impl Checkpoint {
         self.pods.get(pod).map_or(Some(Holding::default()), |read| read.or(self.last_known.get(pod).copied()))
     }
 
+    /// A pod that had never been read is taken to have stood where it is first seen.
+    fn learn_from(&mut self, later: &Self) {
+        for (pod, _) in self.pods.iter().filter(|(_, read)| read.is_none()) {
+            if let Some(&Some(first)) = later.pods.get(pod) {
+                self.last_known.entry(pod.clone()).or_insert(first);
+            }
+        }
+    }
+
     /// How much more the pod holds than it did at `earlier`. A pod that is new since then started from nothing.
     fn gain(&self, pod: &PodId, earlier: &Self) -> Option<Holding> {
         let now = (*self.pods.get(pod)?)?;
@@ -99,6 +108,9 @@ impl Ledger {
     pub fn record(&mut self, mut checkpoint: Checkpoint, step: i64) {
         let unread = checkpoint.pods.iter().filter(|(_, read)| read.is_none());
         checkpoint.last_known = unread.filter_map(|(pod, _)| Some((pod.clone(), self.latest()?.known(pod)?))).collect();
+        for earlier in self.steps.iter_mut().chain(&mut self.peak).chain(&mut self.older).chain(&mut self.newer) {
+            earlier.learn_from(&checkpoint);
+        }
         let step_of = |checkpoint: &Checkpoint| checkpoint.level.div_euclid(step);
         if self.latest().map(step_of) != Some(step_of(&checkpoint)) {
             self.arrived_ms = checkpoint.at_ms;
@@ -205,6 +217,12 @@ mod tests {
     fn one_missed_reading_does_not_hide_a_pods_growth() {
         let growth = ledger([(0, Some(500), 0), (1_000, None, 0), (2_000, Some(560), 0)]).growth(STEP, STEP).unwrap();
         assert_eq!(growth.pods["a"].amount.counted, 60);
+    }
+
+    #[test]
+    fn a_pod_that_was_missed_at_first_is_charged_from_its_first_reading() {
+        let growth = ledger([(0, None, 0), (1_000, Some(505), 0), (2_000, Some(540), 0)]).growth(STEP, STEP).unwrap();
+        assert_eq!(growth.pods["a"].amount.counted, 35);
     }
 
     #[test]

@@ -39,7 +39,9 @@ pub fn graceful_while_held(t: &mut Trial, steps: &str, seconds: u64) -> Result<(
     victim.0["metadata"]["finalizers"] = json!(["evictguard/lab"]);
     t.start([victim])?;
     t.expect_removal(seconds)?;
-    let exit = t.lab.kubectl("get pod culprit -o jsonpath={.status.containerStatuses[0].state.terminated.exitCode}")?;
+    let exit = || t.lab.kubectl("get pod culprit -o jsonpath={.status.containerStatuses[0].state.terminated.exitCode}");
+    within(20, || Ok(!exit()?.is_empty()))?;
+    let exit = exit()?;
     t.lab.kubectl(r#"patch pod culprit -p '{"metadata":{"finalizers":null}}'"#)?;
     t.expect(exit == "0", format!("its shutdown was cut short, with exit code {exit}"));
     Ok(())
