@@ -1,4 +1,4 @@
-//! Times a disk survey beside `du` on the same files. `docs/disk.md` gives the method.
+//! Times a disk survey beside `du` on the same files. `docs/performance.md` gives the method.
 //!
 //! `cargo run --release --example disk_benchmark -- [FILES]`
 

@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 use crate::lab::Lab;
 
 pub fn spread(mut figures: Vec<f64>) -> Value {
+    let each = figures.clone();
     figures.sort_by(f64::total_cmp);
-    json!({"count": figures.len(), "median": figures.get(figures.len() / 2), "worst": figures.last()})
+    json!({"each": each, "count": figures.len(), "median": figures.get(figures.len() / 2), "worst": figures.last()})
 }
 
 fn in_process(unit: &str, command: &str) -> String {

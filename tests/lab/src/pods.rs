@@ -46,6 +46,12 @@ impl Pod {
         self.resource("limits", "memory", mib)
     }
 
+    /// Lets it ask for a real-time priority.
+    pub fn real_time(mut self) -> Self {
+        self.0["spec"]["containers"][0]["securityContext"] = json!({"capabilities": {"add": ["SYS_NICE"]}});
+        self
+    }
+
     /// Makes it the pod of a networking add-on that has this `k8s-app` label and no priority class.
     pub fn addon(mut self, label: &str) -> Self {
         self.0["metadata"]["namespace"] = "kube-system".into();

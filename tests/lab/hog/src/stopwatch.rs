@@ -7,6 +7,11 @@ use std::process::Command;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
+use thread_priority::{
+    RealtimeThreadSchedulePolicy, ThreadPriority, ThreadSchedulePolicy, set_thread_priority_and_policy,
+    thread_native_id,
+};
+
 use super::probe::{field, text};
 use super::{grow, log, unix_us};
 
@@ -22,18 +27,26 @@ pub fn bursts(count: u64, line_mib: u64) -> io::Result<()> {
     Ok(())
 }
 
+/// When the line was crossed, and how many MiB were held then.
+static CROSSED: OnceLock<(Instant, usize)> = OnceLock::new();
+
+/// The main thread, which the kernel gives the signal to, only waits for it. It is real-time, so that what is timed is
+/// the signal's arrival and not the queue for a processor.
 pub fn burst(line_mib: u64) -> io::Result<()> {
-    /// It grows no further past the line than this, so that a slow guard is timed and not the kernel.
-    const OVERSHOOT_MIB: usize = 150;
-    static CROSSED: OnceLock<(Instant, usize)> = OnceLock::new();
     let (mut signals, handler) = UnixStream::pair()?;
     signal_hook::low_level::pipe::register(signal_hook::consts::SIGTERM, handler)?;
-    // On a thread of its own, because a hold stops the one that grows.
-    std::thread::spawn(move || {
-        while signals.read(&mut [0]).is_err() {}
-        log(&format!("reaction_us {}", CROSSED.get().map_or(0, |(crossed, _)| crossed.elapsed().as_micros())));
-        std::process::exit(0)
-    });
+    std::thread::spawn(move || grow_past(line_mib));
+    let first_in_line = ThreadSchedulePolicy::Realtime(RealtimeThreadSchedulePolicy::Fifo);
+    set_thread_priority_and_policy(thread_native_id(), ThreadPriority::Max, first_in_line).map_err(io::Error::other)?;
+    signals.read_exact(&mut [0])?;
+    let reaction_us = CROSSED.get().map_or(0, |(crossed, _)| crossed.elapsed().as_micros());
+    log(&format!("reaction_us {reaction_us}"));
+    std::process::exit(0)
+}
+
+fn grow_past(line_mib: u64) -> io::Result<()> {
+    /// It grows no further past the line than this, so that a slow guard is timed and not the kernel.
+    const OVERSHOOT_MIB: usize = 150;
     let (meminfo, mut memory) = (File::open("/proc/meminfo")?, Vec::new());
     for _ in grow::paced(MIB_PER_S, u64::MAX / 2_000_000) {
         if CROSSED.get().is_none_or(|(_, held)| memory.len() < held + OVERSHOOT_MIB) {

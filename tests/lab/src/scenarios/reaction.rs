@@ -12,7 +12,7 @@ use crate::trial::Trial;
 const PODS: usize = 30;
 const BURSTS: usize = 30;
 const LEAST_TIMED: usize = 20;
-const KUBELET_BURSTS: usize = 5;
+const KUBELET_BURSTS: usize = 3;
 const LINE_MIB: i64 = 500;
 
 pub fn all() -> Vec<Scenario> {
@@ -54,7 +54,7 @@ fn reactions_ms(t: &Trial, pod: &str, last: &str, poll_s: f64) -> Result<Vec<f64
 
 /// A DaemonSet's pod gets its hold and its SIGTERM together, so the same stopwatch serves for the guard and earlyoom.
 fn time_bursts(t: &mut Trial, note: &str) -> Result<()> {
-    t.create(&[culprit(&format!("bursts:{BURSTS}:{LINE_MIB}")).owned_by("DaemonSet")])?;
+    t.create(&[culprit(&format!("bursts:{BURSTS}:{LINE_MIB}")).real_time().owned_by("DaemonSet")])?;
     let mut figures = reactions_ms(t, "culprit", "done", 10.0)?;
     // A burst that was stopped before it saw the crossing itself has no time, and must not flatter the median.
     figures.retain(|&ms| ms > 0.0);
@@ -74,7 +74,7 @@ fn time_kubelet(t: &mut Trial) -> Result<Value> {
     for burst in 0..KUBELET_BURSTS {
         let name = format!("culprit-{burst}");
         // With a request, so that it is admitted while the last eviction's condition stands.
-        t.start([pod(&name, &format!("sleep:{} burst:{LINE_MIB}", 1 + fastrand::u8(..10))).request(1)])?;
+        t.start([pod(&name, &format!("sleep:{} burst:{LINE_MIB}", 1 + fastrand::u8(..10))).request(1).real_time()])?;
         figures.extend(reactions_ms(t, &name, "reaction_us", 0.3)?);
     }
     Ok(spread(figures))
