@@ -22,7 +22,7 @@ use std::time::Duration;
 
 use common::{create_all, elapsed_ms, median, realistic, release_binary, timed};
 use control_plane::ControlPlane;
-use control_plane::objects::{node, pod, workload};
+use control_plane::objects::{node, pod, with, workload};
 use host::Host;
 use serde_json::json;
 
@@ -57,7 +57,7 @@ fn measure() {
 
 fn populate(plane: &ControlPlane, pods: usize) -> (String, Host) {
     let name = format!("node-{pods}");
-    plane.create(node(&name));
+    plane.create(with(node(&name), json!({"status": {"nodeInfo": {"kubeletVersion": "v1.34.3"}}})));
     let app = |index| realistic(pod(&name, &format!("app-{index}"), &name));
     plane.create(app(0));
     create_all(plane, (1..pods).map(app));

@@ -11,7 +11,6 @@ use crate::trial::Trial;
 
 const PODS: usize = 30;
 const BURSTS: usize = 30;
-const LEAST_TIMED: usize = 20;
 const KUBELET_BURSTS: usize = 3;
 const LINE_MIB: i64 = 500;
 
@@ -32,6 +31,7 @@ fn reaction(t: &mut Trial) -> Result<()> {
     time_bursts(t, "evictguard_flooded_ms")?;
     t.notes.insert("peak_mib_flooded".into(), meter::peak_mib(t.lab, "evictguard")?.into());
     t.notes.insert("scrapes_flooded".into(), t.lab.node_number("tail -1 /dev/shm/flood | cut -d' ' -f3")?.into());
+    t.expect_no_log("above the floor")?;
     guard::stop_all(t.lab)?;
 
     t.lab.write("/etc/default/earlyoom", format!("EARLYOOM_ARGS='-r 0 -M {},1024'\n", LINE_MIB << 10))?;
@@ -58,7 +58,6 @@ fn time_bursts(t: &mut Trial, note: &str) -> Result<()> {
     let mut figures = reactions_ms(t, "culprit", "done", 10.0)?;
     // A burst that was stopped before it saw the crossing itself has no time, and must not flatter the median.
     figures.retain(|&ms| ms > 0.0);
-    t.expect(figures.len() >= LEAST_TIMED, format!("{note}: too many bursts were stopped before the line"));
     t.notes.insert(note.into(), spread(figures));
     t.lab.kubectl("delete daemonset culprit --wait=false; kubectl delete pod -l lab=culprit --grace-period 1")?;
     t.lab.node("rm -rf /var/log/pods/default_culprit*").map(drop)
