@@ -399,6 +399,35 @@ fn falling_memory_names_the_pod_that_grows_and_another_floor_replays_differently
 }
 
 #[test]
+fn what_it_cannot_restore_is_kept_and_shown_until_undo_has_restored_it() {
+    let node = Node::real();
+    let (file, journal) = ("sys/fs/cgroup/poda/pids.max", "state/holds.journal");
+    node.write(&format!("host/{file}"), "70");
+    let path = node.path("host").join(file);
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o444)).unwrap();
+    let entry = json!({"version": 1, "change": {"setting": {"file": format!("/{file}"), "original": "4096"}}});
+    node.write(journal, &format!("{:1023}\n", entry.to_string()));
+    chown(node.path(journal), node.user, node.user).unwrap();
+
+    node.start("").settled().stop();
+    let guard = node.start("").settled();
+    guard.shows("problem{problem=\"undo-holds\"}", 1.0);
+    let problem = node.json("status", 0)["problems"]["undo-holds"].to_string();
+    assert!(problem.contains("pids.max to 4096") && problem.contains("evictguard undo"), "{problem}");
+    node.expect("undo --config config.yaml", 1, "cannot restore");
+
+    // Held still, so that `undo` is the one to restore it.
+    guard.signal(Signal::STOP);
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o666)).unwrap();
+    node.expect("undo --config config.yaml", 0, "pids.max to 4096");
+    assert_eq!(fs::read_to_string(&path).unwrap(), "4096");
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o444)).unwrap();
+    guard.signal(Signal::CONT);
+    guard.logged("no longer a problem: cannot restore");
+    assert_eq!(fs::read_to_string(node.path(journal)).unwrap().trim(), "");
+}
+
+#[test]
 fn undo_with_nothing_to_undo_succeeds() {
     let node = Node::real();
     node.expect("undo --config config.yaml", 0, "Nothing to undo");

@@ -1,12 +1,18 @@
 //! The rungs that act on the node itself. Those that go through the API server are in [`crate::cluster`].
 
+mod freeze;
 pub mod hold;
+mod limit;
 mod members;
+mod pending;
 pub mod probe;
+mod restore;
 pub mod shield;
 pub mod signal;
+pub mod slow_write;
 pub mod trim;
 pub mod undo;
+mod undo_log;
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -15,12 +21,14 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use self::undo_log::RETRY_MS;
 use crate::model::Pod;
-use crate::node::cgroups;
+use crate::node::{Root, cgroups};
 
 /// A pod's place on the node.
 #[derive(Clone)]
 pub struct Target {
+    pub root: Root,
     pub pod: Arc<Pod>,
     pub memory_cgroup: PathBuf,
     pub pids_cgroup: PathBuf,
@@ -34,6 +42,10 @@ impl Target {
         let known = |id: &String| self.pod.container_ids.contains(id) || self.linked_containers.contains(id);
         cgroups::containers(&self.memory_cgroup).filter(|(id, _)| known(id)).map(|(_, cgroup)| cgroup).collect()
     }
+}
+
+fn read(file: &Path) -> io::Result<String> {
+    Ok(std::fs::read_to_string(file)?.trim().to_owned())
 }
 
 /// Writes a kernel setting. Newer kernels leave the reclaim that a limit sets off to the pod if the writer must not

@@ -1,63 +1,76 @@
 //! Shield: lowering protected containers' `oom_score_adj`, so that the kernel picks others.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use super::undo_log::UndoLog;
 use super::{Target, members};
 use crate::node::pseudo::Reader;
-use crate::node::{Root, cgroups};
-use crate::store::journal::{Change, Journal, Slot};
+use crate::node::{Root, cgroups, clock};
+use crate::store::journal::Change;
 
 /// What kubelet gives node-critical pods. The kernel can still kill such a container at its own limit.
 const SHIELDED: i32 = -997;
 
 pub struct Shields {
     root: Root,
-    journal: Journal,
     /// Children inherit the score, so it is kept and restored by container and not by process.
-    containers: BTreeMap<PathBuf, (Slot, i32)>,
+    log: UndoLog,
 }
 
 impl Shields {
-    pub fn new(root: Root, journal: Journal) -> Self {
-        Self { root, journal, containers: BTreeMap::new() }
+    /// Nothing can be shielded until [`Self::prepare`] has succeeded.
+    pub fn new(root: Root, journal: PathBuf) -> Self {
+        Self { log: UndoLog::new(root.clone(), journal), root }
+    }
+
+    /// Makes the journal ready, and undoes what an earlier guard left in it. The caller has the lock.
+    pub fn prepare(&mut self) -> io::Result<()> {
+        let result = self.log.prepare();
+        self.undo_due(clock::monotonic_ms());
+        result
     }
 
     /// Shields these pods and no others. Says whether a container was newly shielded.
     pub fn set(&mut self, targets: &[Target]) -> io::Result<bool> {
         let wanted: Vec<_> = targets.iter().flat_map(Target::workloads).collect();
+        self.log.release_all_but(&wanted);
+        self.undo_due(clock::monotonic_ms());
         let mut result = Ok(false);
-        for (container, (slot, original)) in self.containers.extract_if(.., |container, _| !wanted.contains(container))
-        {
-            match restore(&self.root, &container, original) {
-                Ok(()) => self.journal.clear(slot),
-                Err(error) => result = Err(error),
-            }
-        }
         for container in wanted {
-            let added = self.shield(container);
+            let added = self.shield(&container);
             result = result.and_then(|earlier| Ok(added? || earlier));
         }
         result
     }
 
-    fn shield(&mut self, container: PathBuf) -> io::Result<bool> {
-        let is_new = !self.containers.contains_key(&container);
+    fn shield(&mut self, container: &Path) -> io::Result<bool> {
+        let is_new = !self.log.take_back(container);
         if is_new {
             let score = |&pid| Reader::default().number_at(&score_file(&self.root, pid));
-            let original = cgroups::processes(&container).pids.iter().find_map(score).map(|score| score as i32);
+            let original = cgroups::processes(container).pids.iter().find_map(score).map(|score| score as i32);
             let Some(original) = original.filter(|&score| score > SHIELDED) else { return Ok(false) };
-            let slot = self.journal.add(Change::Score { cgroup: self.root.on_node(&container), original })?;
-            self.containers.insert(container.clone(), (slot, original));
+            self.log.record(container, Change::Score { cgroup: self.root.on_node(container), original })?;
         }
-        rescore(&self.root, &container, |score| score > SHIELDED, SHIELDED).map(|()| is_new)
+        rescore(&self.root, container, |score| score > SHIELDED, SHIELDED).map(|()| is_new)
+    }
+
+    /// Takes off the shields that are no longer wanted. Call it again while there is a [`Self::problem`].
+    pub fn undo_due(&mut self, now_ms: i64) {
+        self.log.due(now_ms).iter().for_each(|container| drop(self.log.undo(container, now_ms)));
+    }
+
+    pub fn problem(&self) -> Option<String> {
+        self.log.problem()
     }
 }
 
 pub(super) fn restore(root: &Root, container: &Path, original: i32) -> io::Result<()> {
+    if cgroups::processes(container).out_of_sight {
+        return Err(io::Error::other("its processes cannot be seen without the node's PID namespace (hostPID)"));
+    }
     rescore(root, container, |score| score == SHIELDED, original)
 }
 
@@ -69,6 +82,8 @@ fn rescore(root: &Root, container: &Path, applies: impl Fn(i32) -> bool, new: i3
     let (mut reader, mut result) = (Reader::default(), Ok(()));
     let open = |pid| match File::options().read(true).write(true).open(score_file(root, pid)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        // A score that needs no change needs no right to change it.
+        Err(_) if Reader::default().number_at(&score_file(root, pid)).is_some_and(|it| !applies(it as i32)) => None,
         file => Some(file),
     };
     members::for_each(container, open, |file| {

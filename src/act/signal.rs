@@ -5,7 +5,7 @@ use std::io;
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
-use super::{Target, members};
+use super::{Target, members, pending};
 use crate::model::Stop;
 
 pub fn send(target: &Target, stop: Stop) -> io::Result<()> {
@@ -20,4 +20,12 @@ pub fn send(target: &Target, stop: Stop) -> io::Result<()> {
         });
     }
     result
+}
+
+/// Whether a frozen pod has been told to stop: a workload container has a stop signal that it has not taken. The
+/// runtime signals a container's init process, so only the oldest few are looked at.
+///
+/// The kernel drops a signal for which the init of a PID namespace has no handler, so that one is never pending.
+pub fn is_pending(target: &Target) -> bool {
+    target.workloads().iter().any(|container| pending::has_stop(&target.root, container))
 }

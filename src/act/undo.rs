@@ -1,15 +1,11 @@
 //! Putting back what a guard left behind.
 
-use std::fs;
-use std::io;
-use std::path::Path;
-
 use serde::Serialize;
 
-use super::{set, shield};
+use super::restore::{describe, restore};
+use super::undo_log::UndoLog;
 use crate::node::Root;
-use crate::store::StateDir;
-use crate::store::journal::{self, Change};
+use crate::store::{StateDir, journal};
 
 /// One for each thread that changes the node, so that neither ever waits for the other.
 pub const HOLDS: &str = "holds.journal";
@@ -21,38 +17,38 @@ pub struct Undone {
     pub failed: Vec<String>,
 }
 
-/// The caller has the lock. A journal whose changes could not all be undone is kept for another try.
+/// The caller has the lock. A change that cannot be undone stays in its journal for another try.
 pub fn undo(root: &Root, state: &StateDir) -> Undone {
+    undo_journals(root, state, &[HOLDS, SHIELDS])
+}
+
+pub fn undo_journals(root: &Root, state: &StateDir, names: &[&str]) -> Undone {
     let mut undone = Undone::default();
-    for path in [HOLDS, SHIELDS].map(|name| state.join(name)) {
-        let (changes, damaged) = journal::read(&path).unwrap_or((Vec::new(), 1));
-        if damaged > 0 && path.exists() {
-            undone.failed.push(format!("{} is damaged; what could be read of it was undone", path.display()));
+    for path in names.iter().map(|name| state.join(name)) {
+        let mut log = UndoLog::new(root.clone(), path.clone());
+        match log.load() {
+            Ok(0) => {}
+            Ok(_) => undone.failed.push(format!("{} is damaged; what could be read of it was undone", path.display())),
+            Err(error) => undone.failed.push(format!("cannot read {}: {error}", path.display())),
         }
-        let failures = undone.failed.len();
-        for change in changes {
-            let (what, result) = match change {
-                Change::Setting { file, original } => {
-                    (format!("{} to {original}", file.display()), restore_setting(&root.join(&file), &original))
-                }
-                Change::Score { cgroup, original } => (
-                    format!("oom_score_adj in {} to {original}", cgroup.display()),
-                    shield::restore(root, &root.join(&cgroup), original),
-                ),
-            };
-            match result {
-                Ok(()) => undone.restored.push(what),
-                Err(error) => undone.failed.push(format!("cannot restore {what}: {error}")),
-            }
+        for changed in log.due(i64::MAX) {
+            undone.restored.extend(log.undo(&changed, i64::MAX).as_ref().map(describe));
         }
-        if undone.failed.len() == failures {
-            fs::remove_file(path).ok();
-        }
+        undone.failed.extend(log.failures());
+        log.close();
     }
     undone
 }
 
-/// A cgroup that has gone took the setting with it.
-pub(super) fn restore_setting(file: &Path, original: &str) -> io::Result<()> {
-    set(file, original).or_else(|error| if file.exists() { Err(error) } else { Ok(()) })
+/// For when a running guard has the lock: restores only what it has tried to and cannot. The journals stay its own to
+/// write, and it clears each entry when it finds the original back.
+pub fn undo_stuck(root: &Root, state: &StateDir) -> Undone {
+    let mut undone = Undone::default();
+    for change in [HOLDS, SHIELDS].iter().flat_map(|name| journal::read_stuck(&state.join(name))).flatten() {
+        match restore(root, &root.join(change.path()), &change) {
+            Ok(()) => undone.restored.push(describe(&change)),
+            Err(error) => undone.failed.push(format!("cannot restore {}: {error}", describe(&change))),
+        }
+    }
+    undone
 }

@@ -7,7 +7,7 @@ use anyhow::Context;
 use super::output::OutputArgs;
 use super::run::GuardArgs;
 use super::{Exit, StateArgs};
-use crate::act::undo::{Undone, undo};
+use crate::act::undo::{Undone, undo, undo_stuck};
 use crate::config::Config;
 use crate::model::Verdict;
 use crate::model::text::printable;
@@ -45,7 +45,9 @@ pub(super) fn run(args: Args) -> anyhow::Result<Exit> {
         let lock = state.try_lock().with_context(|| format!("cannot lock {}", state.path().display()))?;
         let Some(_held) = lock else {
             eprintln!("evictguard: a guard is running on this node, and undoes its own changes when it stops");
-            return Ok(Exit::Fine);
+            let undone = undo_stuck(&root, &state);
+            let is_empty = undone.restored.is_empty() && undone.failed.is_empty();
+            return if is_empty { Ok(Exit::Fine) } else { print(&args.output, &undone) };
         };
         let mut undone = undo(&root, &state);
         if state.may_have_tainted() {
@@ -59,7 +61,11 @@ pub(super) fn run(args: Args) -> anyhow::Result<Exit> {
         }
         undone
     };
-    args.output.print(&undone, |undone| {
+    print(&args.output, &undone)
+}
+
+fn print(output: &OutputArgs, undone: &Undone) -> anyhow::Result<Exit> {
+    output.print(undone, |undone| {
         let lines = undone.restored.iter().map(|what| format!("Restored {what}")).chain(undone.failed.iter().cloned());
         let text: String = lines.map(|line| printable(&line) + "\n").collect();
         if text.is_empty() { "Nothing to undo.\n".into() } else { text }

@@ -1,102 +1,99 @@
 //! Carrying out the policy's commands: the instant ones here, and the rest by handing them on.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use super::api::Request;
+use super::changes::Changes;
 use super::housekeeping::Chore;
 use super::network::Network;
 use super::workers::{self, KernelJob};
 use super::{Shared, rehearsal};
-use crate::act::hold::Holds;
-use crate::act::shield::Shields;
-use crate::act::{Target, signal, undo};
-use crate::model::{Command, Outcome, PodId, Report, Resource, Rung, Verdict};
+use crate::act::{Target, signal};
+use crate::model::{Command, HoldKind, Outcome, PodId, Report, Resource, Rung, Stop, Verdict};
 use crate::node::sampler::Sampler;
+use crate::node::{Root, clock};
 use crate::policy::State;
 use crate::report::log;
-use crate::store::journal::Journal;
+use crate::store::Lock;
 
 const RECENT_REPORTS: usize = 12;
 const LINKS_EVERY: Duration = Duration::from_secs(1);
-const STOP_PATIENCE: Duration = Duration::from_secs(1);
+const PENDING_STOPS_EVERY_MS: i64 = 20;
 
 pub struct Hands {
     shared: Shared,
     network: Network,
     chores: mpsc::Sender<Chore>,
-    kernel: mpsc::Sender<KernelJob>,
-    holds: Option<Holds>,
-    has_lock: bool,
+    pub changes: Changes,
     links_asked: Option<Instant>,
+    pending_stops_checked_ms: Option<i64>,
     pub linked_containers: Arc<BTreeSet<String>>,
-    /// The rungs that have no journal. A change that could not be undone after a crash is not made.
-    pub unjournaled: BTreeMap<Rung, String>,
     pub recent: Arc<VecDeque<Arc<Report>>>,
 }
 
-/// Without the lock the journals may be a running guard's.
-fn undo_leftovers(shared: &Shared, has_lock: bool) {
-    let undone = if has_lock { undo::undo(&shared.root, &shared.state_dir) } else { undo::Undone::default() };
-    undone.restored.iter().for_each(|what| tracing::info!("restored {what}"));
-    undone.failed.iter().for_each(|what| tracing::warn!("{what}"));
+fn hold_kind(resource: Resource) -> HoldKind {
+    match resource {
+        Resource::Memory => HoldKind::MemoryHigh,
+        Resource::Pids => HoldKind::PidsMax,
+        Resource::Disk | Resource::Inodes => HoldKind::Freeze,
+    }
+}
+
+fn find_target(
+    pod: &PodId,
+    root: &Root,
+    linked_containers: &Arc<BTreeSet<String>>,
+    state: &State,
+    sampler: &Sampler,
+) -> Option<Target> {
+    let directory = sampler.directories.get(pod)?;
+    Some(Target {
+        root: root.clone(),
+        pod: state.pod(pod)?.clone(),
+        memory_cgroup: sampler.cgroups.memory.join(directory),
+        pids_cgroup: sampler.cgroups.pids.join(directory),
+        linked_containers: linked_containers.clone(),
+    })
 }
 
 impl Hands {
-    pub fn new(shared: Shared, has_lock: bool, network: Network, chores: mpsc::Sender<Chore>) -> anyhow::Result<Self> {
-        undo_leftovers(&shared, has_lock);
-        let mut unjournaled = BTreeMap::new();
-        let mut journal = |rung, name| {
-            let journal = if has_lock {
-                Journal::create(&shared.state_dir.join(name))
-            } else {
-                Err(std::io::Error::other("no lock"))
-            };
-            journal.map_err(|error| unjournaled.insert(rung, format!("cannot write the undo journal: {error}"))).ok()
-        };
-        let holds = journal(Rung::Hold, undo::HOLDS).map(|journal| Holds::new(shared.root.clone(), journal));
-        let shields = journal(Rung::Shield, undo::SHIELDS).map(|journal| Shields::new(shared.root.clone(), journal));
-        let kernel = workers::start_kernel_worker(shared.clone(), shields)?;
-        let (linked_containers, recent) = Default::default();
-        Ok(Self {
-            shared,
-            network,
-            chores,
-            kernel,
-            holds,
-            has_lock,
-            links_asked: None,
-            linked_containers,
-            unjournaled,
-            recent,
-        })
+    pub fn new(
+        shared: Shared,
+        lock: Option<Lock>,
+        network: Network,
+        chores: mpsc::Sender<Chore>,
+    ) -> anyhow::Result<Self> {
+        let changes = Changes::start(shared.clone(), lock)?;
+        let (links_asked, pending_stops_checked_ms, linked_containers, recent) = Default::default();
+        Ok(Self { shared, network, chores, changes, links_asked, pending_stops_checked_ms, linked_containers, recent })
     }
 
     pub fn rehearse(&mut self) {
         std::hint::black_box(rehearsal::decide());
-        if let Some(holds) = &mut self.holds {
-            rehearsal::act(holds, &self.shared.state_dir.join("rehearsal")).ok();
+        if !self.changes.unjournaled.contains_key(&Rung::Hold) {
+            rehearsal::act(&mut self.changes.holds, &self.shared.root, &self.shared.state_dir.join("rehearsal")).ok();
         }
     }
 
-    fn target(&self, pod: &PodId, state: &State, sampler: &Sampler) -> Option<Target> {
-        let directory = sampler.directories.get(pod)?;
-        Some(Target {
-            pod: state.pod(pod)?.clone(),
-            memory_cgroup: sampler.cgroups.memory.join(directory),
-            pids_cgroup: sampler.cgroups.pids.join(directory),
-            linked_containers: self.linked_containers.clone(),
-        })
+    /// The frozen pods that have been told to stop, and cannot until they are thawed. It looks at most every 20 ms,
+    /// and returns none in between.
+    #[expect(dead_code, reason = "the policy does not ask yet")]
+    pub fn frozen_pods_told_to_stop(&mut self, now_ms: i64) -> Vec<PodId> {
+        if self.pending_stops_checked_ms.is_some_and(|checked_ms| now_ms - checked_ms < PENDING_STOPS_EVERY_MS) {
+            return Vec::new();
+        }
+        self.pending_stops_checked_ms = Some(now_ms);
+        let told = self.changes.holds.frozen().filter(|target| signal::is_pending(target));
+        told.map(|target| target.pod.id.clone()).collect()
     }
 
     /// Returns the outcomes that are known at once. Reports wait until everything has been done.
     pub fn carry_out(&mut self, commands: &[Command], state: &State, sampler: &mut Sampler) -> Vec<Outcome> {
         let outcomes = commands.iter().filter_map(|command| self.act(command, state, sampler)).collect();
-        for (pod, resource) in self.holds.as_ref().map(Holds::held).unwrap_or_default() {
-            // A failure here is a pod that is going away. If not, the hold slips, and that escalates.
-            self.hold(&pod, resource, state, sampler).ok();
-        }
+        let target = |pod: &PodId| find_target(pod, &self.shared.root, &self.linked_containers, state, sampler);
+        self.changes.holds.renew(clock::monotonic_ms(), target);
         if state.is_acting() && self.links_asked.is_none_or(|asked| asked.elapsed() >= LINKS_EVERY) {
             self.links_asked = Some(Instant::now());
             self.chores.send(Chore::ReadLinks).ok();
@@ -109,7 +106,7 @@ impl Hands {
         if let Command::Shield(_) = command {
             sampler.list_pods();
         }
-        let target = |pod| self.target(pod, state, sampler);
+        let target = |pod| find_target(pod, &self.shared.root, &self.linked_containers, state, sampler);
         let gone = |rung, pod: &PodId, resource| Outcome {
             rung,
             pod: pod.clone(),
@@ -119,21 +116,24 @@ impl Hands {
         };
         match command {
             Command::Report(_) => {}
-            Command::Shield(pods) => {
-                self.kernel.send(KernelJob::Shield(pods.iter().filter_map(target).collect())).unwrap_or_default()
-            }
+            Command::Shield(pods) => self.changes.ask(KernelJob::Shield(pods.iter().filter_map(target).collect())),
             Command::Trim { pod, bytes } => match target(pod) {
-                Some(target) => self.kernel.send(KernelJob::Trim(target, *bytes)).unwrap_or_default(),
+                Some(target) => self.changes.ask(KernelJob::Trim(target, *bytes)),
                 None => return Some(gone(Rung::Trim, pod, Resource::Memory)),
             },
             Command::Hold { pod, resource } => {
-                let result = self.hold(pod, *resource, state, sampler);
+                let target = target(pod).ok_or_else(|| std::io::Error::other("its cgroup has gone"));
+                let result = target.and_then(|target| self.changes.holds.hold(&target, hold_kind(*resource), None));
                 return Some(workers::outcome(Rung::Hold, pod.clone(), *resource, result));
             }
-            Command::Release { pod, resource } => self.holds.as_mut()?.release(pod, *resource),
+            Command::Release { pod, resource } => self.changes.holds.release(pod, hold_kind(*resource)),
             Command::Signal { pod, resource, stop } => {
                 let Some(target) = target(pod) else { return Some(gone(Rung::Signal, pod, *resource)) };
-                return Some(workers::outcome(Rung::Signal, pod.clone(), *resource, signal::send(&target, *stop)));
+                let result = signal::send(&target, *stop);
+                if *stop == Stop::Kill && result.is_ok() {
+                    self.changes.holds.thaw_killed(pod);
+                }
+                return Some(workers::outcome(Rung::Signal, pod.clone(), *resource, result));
             }
             Command::Steer(on) => self.network.ask(Request::Steer(*on)),
             Command::Evict { pod, resource, grace_s } | Command::Override { pod, resource, grace_s, .. } => {
@@ -144,11 +144,6 @@ impl Hands {
             }
         }
         None
-    }
-
-    fn hold(&mut self, pod: &PodId, resource: Resource, state: &State, sampler: &Sampler) -> std::io::Result<()> {
-        let target = self.target(pod, state, sampler).ok_or_else(|| std::io::Error::other("its cgroup has gone"))?;
-        self.holds.as_mut().ok_or_else(|| std::io::Error::other("there is no undo journal"))?.hold(&target, resource)
     }
 
     fn publish(&mut self, report: &Report) {
@@ -162,18 +157,10 @@ impl Hands {
         recent.push_back(Arc::new(report.clone()));
     }
 
-    /// Leaves the node as it was found.
-    pub fn stop(mut self) {
-        if let Some(holds) = &mut self.holds {
-            holds.held().iter().for_each(|(pod, resource)| holds.release(pod, *resource));
-        }
-        let (done, flushed) = mpsc::channel();
-        for job in [KernelJob::Shield(Vec::new()), KernelJob::Flush(done)] {
-            self.kernel.send(job).ok();
-        }
-        flushed.recv_timeout(STOP_PATIENCE).ok();
-        // This does the kernel worker's part if it is stuck in a trim.
-        undo_leftovers(&self.shared, self.has_lock);
+    /// Leaves the node as it was found. Returns the lock, for the caller to drop when it has finished.
+    pub fn stop(self) -> Option<Lock> {
+        let lock = self.changes.stop();
         self.network.stop();
+        lock
     }
 }

@@ -21,6 +21,8 @@ pub enum Message {
     PausedByAnnotation(bool),
     /// The rungs that the API server does not allow, each with the reason.
     ApiRungs(BTreeMap<Rung, String>),
+    /// The shields' journal cannot be written, or now can.
+    ShieldJournal(std::io::Result<()>),
     /// A problem begins, or with `None` ends.
     Problem(&'static str, Option<String>),
     Rehearse,

@@ -4,6 +4,7 @@
 //! own, started before the guard begins, and reports back with a [`Message`].
 
 mod api;
+mod changes;
 mod dispatch;
 mod flags;
 mod guard;
@@ -71,7 +72,7 @@ pub fn run(flags: Flags, root: Root, state_dir: StateDir, record: Option<PathBuf
     let Some(lock) = wait_for_lock(&shared, &inbox) else { return Ok(()) };
     tracing::info!("evictguard {} starts in {} mode", env!("CARGO_PKG_VERSION"), config.mode);
     housekeeping::start(shared.clone(), flags, config_stamp, chores_inbox, circumstances)?;
-    let hands = Hands::new(shared.clone(), lock.is_some(), network, chores)?;
+    let hands = Hands::new(shared.clone(), lock, network, chores)?;
     Guard::new(shared, config, hands, record, fill_bytes_per_s)?.run(&inbox);
     Ok(())
 }

@@ -135,10 +135,19 @@ async fn serve_http(shared: Shared, address: std::net::SocketAddr) {
 async fn serve_status(shared: Shared) {
     let path = shared.state_dir.join(socket::FILE_NAME);
     std::fs::remove_file(&path).ok();
-    match UnixListener::bind(&path) {
-        Ok(listener) => socket::serve(listener, shared.board).await,
-        Err(error) => {
-            shared.outbox.problem("status", Some(format!("cannot serve `status` on {}: {error}", path.display())))
+    let mut told = false;
+    // A full `/run` may have room later.
+    let listener = loop {
+        match UnixListener::bind(&path) {
+            Ok(listener) => break listener,
+            Err(error) if !told => {
+                shared.outbox.problem("status", Some(format!("cannot serve `status` on {}: {error}", path.display())))
+            }
+            Err(_) => {}
         }
-    }
+        told = true;
+        sleep(Duration::from_secs(1)).await;
+    };
+    shared.outbox.problem("status", None);
+    socket::serve(listener, shared.board).await;
 }

@@ -8,7 +8,8 @@ use std::{fs, io};
 use crate::act::hold::Holds;
 use crate::act::{Target, signal};
 use crate::config::Config;
-use crate::model::{CgroupUsage, Command, MemoryUsage, Mode, News, Pod, Reading, Resource, Signal, Snapshot, Stop};
+use crate::model::{CgroupUsage, Command, HoldKind, MemoryUsage, Mode, News, Pod, Reading, Signal, Snapshot, Stop};
+use crate::node::Root;
 use crate::policy::State;
 
 /// The commands that a burst calls for, with an API server that never answers. None is carried out.
@@ -33,20 +34,44 @@ pub fn decide() -> Vec<Command> {
     steps.collect()
 }
 
-/// Holds and signals a pod that is two plain files in `directory`, with no containers.
-pub fn act(holds: &mut Holds, directory: &Path) -> io::Result<()> {
-    fs::create_dir_all(directory)?;
-    ["memory.current", "memory.high"].iter().try_for_each(|file| fs::write(directory.join(file), "0"))?;
-    let (memory_cgroup, pids_cgroup) = (directory.to_owned(), directory.to_owned());
-    let target = Target { pod: Arc::default(), memory_cgroup, pids_cgroup, linked_containers: Arc::default() };
-    holds.hold(&target, Resource::Memory).and_then(|()| signal::send(&target, Stop::Kill)).ok();
-    holds.release(&target.pod.id, Resource::Memory);
-    fs::remove_dir_all(directory)
+/// Holds and signals a pod that is plain files in `directory`. Its one process is out of sight, so none is signalled.
+pub fn act(holds: &mut Holds, root: &Root, directory: &Path) -> io::Result<()> {
+    const KINDS: [HoldKind; 2] = [HoldKind::MemoryHigh, HoldKind::Freeze];
+    let files =
+        [("memory.current", "0"), ("memory.high", "max"), ("app/cgroup.freeze", "0"), ("app/cgroup.procs", "0")];
+    let target = Target {
+        root: root.clone(),
+        pod: Arc::new(Pod { container_ids: vec!["app".into()], ..Pod::default() }),
+        memory_cgroup: directory.to_owned(),
+        pids_cgroup: directory.to_owned(),
+        linked_containers: Arc::default(),
+    };
+    fs::create_dir_all(directory.join("app"))?;
+    let made = files.iter().try_for_each(|(file, text)| fs::write(directory.join(file), text));
+    let held = made.and_then(|()| KINDS.iter().try_for_each(|&kind| holds.hold(&target, kind, None)));
+    std::hint::black_box(signal::is_pending(&target));
+    signal::send(&target, Stop::Kill).ok();
+    holds.thaw_killed(&target.pod.id);
+    // Removed first, so that a filesystem that has just filled up cannot make the release fail.
+    let removed = fs::remove_dir_all(directory);
+    KINDS.iter().for_each(|&kind| holds.release(&target.pod.id, kind));
+    held.and(removed)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn acting_leaves_nothing_behind_though_its_files_are_outside_the_root() {
+        let state = tempfile::tempdir().unwrap();
+        let (root, journal) = (Root::new(state.path().join("host")), state.path().join("journal"));
+        let mut holds = Holds::new(root.clone(), journal, std::sync::mpsc::channel().0);
+        holds.prepare().unwrap();
+        act(&mut holds, &root, &state.path().join("rehearsal")).unwrap();
+        assert!(!holds.has_work_left() && holds.close());
+        assert_eq!(fs::read_dir(&state).unwrap().count(), 0);
+    }
 
     #[test]
     fn the_rehearsal_goes_all_the_way_up_the_ladder_and_back() {

@@ -68,7 +68,7 @@ fn pod_id(name: &str) -> Option<PodId> {
     }
 }
 
-fn subdirectories(directory: &Path) -> impl Iterator<Item = String> + use<> {
+pub fn subdirectories(directory: &Path) -> impl Iterator<Item = String> + use<> {
     let entries = fs::read_dir(directory).into_iter().flatten().map_while(Result::ok);
     let entries = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
     entries.filter_map(|entry| entry.file_name().into_string().ok())
@@ -85,8 +85,10 @@ pub fn containers(pod: &Path) -> impl Iterator<Item = (String, PathBuf)> {
 pub struct Processes {
     /// Sorted.
     pub pids: Vec<i32>,
-    /// Some are in another PID namespace, or in more cgroups than are read.
+    /// There are more cgroups than are read.
     pub partial: bool,
+    /// Some are in another PID namespace.
+    pub out_of_sight: bool,
 }
 
 /// The processes in a cgroup and below it. Containers can have cgroups of their own below theirs.
@@ -100,10 +102,10 @@ pub fn processes(cgroup: &Path) -> Processes {
         pending.extend(subdirectories(&cgroup).take(room).inspect(|_| room -= 1).map(|name| cgroup.join(name)));
     }
     // A process outside this PID namespace is listed as 0.
-    let partial = room == 0 || pids.contains(&0);
+    let out_of_sight = pids.contains(&0);
     pids.retain(|&pid| pid > 0);
     pids.sort_unstable();
-    Processes { pids, partial }
+    Processes { pids, partial: room == 0, out_of_sight }
 }
 
 #[cfg(test)]

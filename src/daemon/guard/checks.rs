@@ -33,13 +33,18 @@ impl Guard {
         }
     }
 
-    pub(super) fn check_rungs(&mut self) {
+    pub(super) fn check_rungs(&mut self, at_ms: i64) {
+        if self.hands.changes.recover(at_ms) {
+            self.rungs = None;
+        }
         let cgroups = &self.sampler.cgroups;
         if self.rungs.as_ref().is_some_and(|(probed, _)| probed == cgroups) {
             return;
         }
         let mut rungs = probe::unavailable(&self.shared.root, cgroups);
-        rungs.extend(self.hands.unjournaled.iter().chain(&self.api_rungs).map(|(rung, why)| (*rung, why.clone())));
+        rungs.extend(
+            self.hands.changes.unjournaled.iter().chain(&self.api_rungs).map(|(rung, why)| (*rung, why.clone())),
+        );
         rungs.retain(|rung, _| self.config.mode.allows(*rung));
         let lacking =
             rungs.iter().filter(|(rung, _)| **rung != Rung::Steer && !self.config.disabled_rungs.contains(rung));

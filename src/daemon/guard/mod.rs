@@ -110,7 +110,7 @@ impl Guard {
         sd_notify::notify(&[NotifyState::Stopping]).ok();
         self.finish_tape();
         let leaving = self.is_being_deleted();
-        self.hands.stop();
+        let _lock = self.hands.stop();
         if leaving {
             self.shared.state_dir.purge().ok();
         }
@@ -132,12 +132,17 @@ impl Guard {
             if glance % glances_per_pause_check == 0 {
                 self.check_pause(clock::monotonic_ms());
             }
-            if glance >= glances || !self.news.is_empty() || self.sampler.has_moved() {
+            if glance >= glances || !self.news.is_empty() || self.has_work_left() || self.sampler.has_moved() {
                 break;
             }
             self.shared.board.beat();
         }
         None
+    }
+
+    /// Whether something needs seeing to that no signal would call a sample for.
+    fn has_work_left(&self) -> bool {
+        self.hands.changes.has_work_left()
     }
 
     /// Whether this is a pod that is going for good. Nothing would come after it to delete its state.
@@ -164,6 +169,10 @@ impl Guard {
             Message::NodeName(node) => self.node = node,
             Message::PausedByAnnotation(paused) => self.pause.by_annotation = paused,
             Message::ApiRungs(rungs) => (self.api_rungs, self.rungs) = (rungs, None),
+            Message::ShieldJournal(result) => {
+                self.hands.changes.note_journal(Rung::Shield, result);
+                self.rungs = None;
+            }
             Message::Problem(key, problem) => {
                 if key == "api" {
                     self.watch_down_ms =
@@ -198,7 +207,7 @@ impl Guard {
     fn turn(&mut self) -> Pace {
         let at_ms = clock::monotonic_ms();
         self.check_pause(at_ms);
-        self.check_rungs();
+        self.check_rungs(at_ms);
         let view_wanted = self.shared.board.view_wanted();
         let snapshot = self.sample(at_ms, view_wanted == Some(Detail::All));
         if let Some(tape) = &mut self.tape {
@@ -209,6 +218,7 @@ impl Guard {
         outcomes.into_iter().for_each(|outcome| self.take_news(News::Outcome(outcome)));
 
         self.time_reactions(&commands);
+        self.problems.set("undo-holds", self.hands.changes.holds.problem());
         self.check_sight(&snapshot);
         self.keep_records(snapshot, commands);
         if view_wanted.is_some() {

@@ -59,7 +59,7 @@ pub struct Search<'a> {
 impl Search<'_> {
     /// Whether it saw everything.
     pub fn run(&mut self, cgroup: &Path, wanted: Wanted, pace: &mut Pace) -> bool {
-        let Processes { pids, partial } = processes(cgroup);
+        let Processes { pids, partial, .. } = processes(cgroup);
         let mut complete = !partial;
         let mut note = |result: io::Result<()>| complete &= unless_gone(result).is_ok();
         // Mappings cost far more to list than descriptors, so they come second, and not at all for inodes alone.
