@@ -79,7 +79,7 @@ impl Guard {
             } else {
                 (config.recorder.max_size_mib > 0).then(Tape::default)
             },
-            scribe: Scribe::start(shared.clone(), record, config.recorder.clone())?,
+            scribe: Scribe::start(shared.outbox.clone(), record, config.recorder.clone())?,
             news: Vec::new(),
             problems: Problems::default(),
             node: config.node.clone().unwrap_or_default(),
@@ -108,12 +108,15 @@ impl Guard {
             pace = self.turn();
         }
         sd_notify::notify(&[NotifyState::Stopping]).ok();
-        self.finish_tape();
         let leaving = self.is_being_deleted();
-        let _lock = self.hands.stop();
+        let lock = self.hands.stop();
         if leaving {
             self.shared.state_dir.purge().ok();
         }
+        // A thread that hangs in a write outlives the others and keeps every file open, so the lock goes first.
+        drop(lock);
+        let now_ms = clock::monotonic_ms();
+        self.scribe.finish(self.tape.and_then(|mut tape| tape.take(now_ms, true)), now_ms);
         tracing::info!("stopped");
     }
 
@@ -141,8 +144,8 @@ impl Guard {
     }
 
     /// Whether something needs seeing to that no signal would call a sample for.
-    fn has_work_left(&self) -> bool {
-        self.hands.changes.has_work_left()
+    fn has_work_left(&mut self) -> bool {
+        self.hands.changes.has_work_left() || !self.scribe.is_idle()
     }
 
     /// Whether this is a pod that is going for good. Nothing would come after it to delete its state.

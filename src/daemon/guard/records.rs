@@ -31,16 +31,9 @@ impl Guard {
         if self.scribe.is_idle()
             && let Some(entries) = tape.take(at_ms, false)
         {
-            self.scribe.write(entries);
+            self.scribe.write(entries, at_ms);
         }
-    }
-
-    pub(super) fn finish_tape(&mut self) {
-        self.scribe.wait();
-        if let Some(entries) = self.tape.as_mut().and_then(|tape| tape.take(clock::monotonic_ms(), true)) {
-            self.scribe.write(entries);
-            self.scribe.wait();
-        }
+        self.problems.set("recorder", self.scribe.problem(at_ms));
     }
 
     pub(super) fn publish_view(&self, at_ms: i64) {
