@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, PermissionsExt, chown, symlink};
 use std::os::unix::process::CommandExt;
@@ -436,4 +436,30 @@ fn undo_with_nothing_to_undo_succeeds() {
     guard.stop();
     node.expect("undo --config config.yaml --purge", 0, "Nothing to undo");
     assert!(!node.path("state").exists());
+}
+
+#[test]
+fn undo_falls_back_to_kubelets_kubeconfig_and_node_name() {
+    let (node, server) = (Node::real(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let kubeconfig = json!({
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+        "clusters": [{"name": "c", "cluster": {"server": format!("http://{}", server.local_addr().unwrap())}}],
+    });
+    std::thread::spawn(move || {
+        for mut stream in server.incoming().flatten() {
+            BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+            write!(stream, "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{}", json!({"metadata": {}, "items": []})).ok();
+        }
+    });
+    // Kubelet's paths are the node's own, and the guard sees that one at the same place.
+    let path = node.path("kubelet.conf");
+    node.write("kubelet.conf", &kubeconfig.to_string());
+    node.configure(&format!("kubelet: {{flags: ['--kubeconfig={}', --hostname-override=named]}}", path.display()));
+    node.write("state/taint.json", "");
+    for (more, says) in [("", "Restored the taints of node named"), ("--taints", "Nothing to undo")] {
+        let output =
+            node.command(&format!("undo --config config.yaml {more}")).env_remove("KUBECONFIG").output().unwrap();
+        assert!(output.status.success() && String::from_utf8_lossy(&output.stdout).contains(says), "{output:?}");
+    }
 }

@@ -9,9 +9,10 @@ use super::run::GuardArgs;
 use super::{Exit, StateArgs};
 use crate::act::undo::{Undone, undo, undo_stuck};
 use crate::config::Config;
+use crate::kubelet::Settings;
 use crate::model::Verdict;
 use crate::model::text::printable;
-use crate::node::Root;
+use crate::node::{Root, kubelet};
 use crate::store::StateDir;
 use crate::store::recording::Archive;
 use crate::{cluster, daemon};
@@ -37,7 +38,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<Exit> {
     // A broken config may be why the guard is not running.
     let config = flags.load_config().unwrap_or_else(|_| flags.over(Config::default()));
     let undone = if args.taints {
-        let cluster = daemon::connect(&config, None)?;
+        let cluster = daemon::connect(&config, kubelet_settings(&config, &root).as_ref())?;
         let nodes = cluster::block_on(cluster.clear_taints())?;
         Undone { restored: nodes.iter().map(|node| format!("the taints of node {node}")).collect(), failed: Vec::new() }
     } else {
@@ -73,9 +74,15 @@ fn print(output: &OutputArgs, undone: &Undone) -> anyhow::Result<Exit> {
     Ok(if undone.failed.is_empty() { Exit::Fine } else { Exit::Findings })
 }
 
+/// They hold the credentials of last resort and the node's name, as they do for the guard.
+fn kubelet_settings(config: &Config, root: &Root) -> Option<Settings> {
+    kubelet::discover(root, &config.kubelet).ok().map(|found| found.settings)
+}
+
 fn untaint(config: &Config, root: &Root, state: &StateDir, undone: &mut Undone) -> anyhow::Result<()> {
-    let node = daemon::node_name(config, root, None);
-    let (verdict, detail) = match daemon::connect(config, None) {
+    let kubelet = kubelet_settings(config, root);
+    let node = daemon::node_name(config, root, kubelet.as_ref());
+    let (verdict, detail) = match daemon::connect(config, kubelet.as_ref()) {
         Ok(cluster) => cluster::block_on(async { Ok(cluster.set_taint(&node, false, false).await) })?,
         Err(error) => (Verdict::Failed, format!("{error:#}")),
     };
