@@ -178,7 +178,7 @@ fn a_guard_removes_only_the_ordinary_pods_of_its_own_node() {
             run(installed.guard.evict(&pod, Some(5), DEADLINE)),
             run(installed.guard.override_budget(&pod, 5, "why", DEADLINE)),
         ] {
-            assert!(verdict == Verdict::Forbidden && detail.contains(reason), "{}: {verdict} {detail}", pod.name);
+            assert!(verdict == Verdict::Refused && detail.contains(reason), "{}: {verdict} {detail}", pod.name);
         }
     }
 
@@ -205,8 +205,8 @@ fn a_token_that_names_no_node_can_change_nothing() {
     let unbound = sign_in(&installed.plane, &[]);
     assert_eq!(run(unbound.set_taint("a", true, false)).0, Verdict::Forbidden);
     for pod in [installed.pod("running", "a", json!({})), installed.pod("pending", "", json!({}))] {
-        assert_eq!(run(unbound.evict(&pod, None, DEADLINE)).0, Verdict::Forbidden);
-        assert_eq!(run(unbound.override_budget(&pod, 5, "why", DEADLINE)).0, Verdict::Forbidden);
+        assert_eq!(run(unbound.evict(&pod, None, DEADLINE)).0, Verdict::Refused);
+        assert_eq!(run(unbound.override_budget(&pod, 5, "why", DEADLINE)).0, Verdict::Refused);
     }
 }
 
@@ -231,7 +231,7 @@ fn evictions_are_confined_in_a_crowded_namespace_too() {
     let pods: Vec<_> = (0..500).map(|n| installed.pod(&format!("web-{n}"), "b", json!({}))).collect();
     let began = Instant::now();
     for pod in &pods[..10] {
-        assert_eq!(run(installed.guard.evict(pod, None, DEADLINE)).0, Verdict::Forbidden);
+        assert_eq!(run(installed.guard.evict(pod, None, DEADLINE)).0, Verdict::Refused);
     }
     println!("{:?} for each eviction among {} pods", began.elapsed() / 10, pods.len());
 }

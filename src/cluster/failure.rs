@@ -55,6 +55,30 @@ impl Failure {
         self.verdict() == Verdict::Unanswered
     }
 
+    /// Whether admission control turned the request down. A webhook or a policy chooses its own status code, so only
+    /// the server's wording tells.
+    fn is_admission_denial(&self) -> bool {
+        const PHRASES: [&str; 3] = [
+            "admission webhook \"",
+            // One that fails closed denies everything while it is away.
+            "failed calling webhook \"",
+            // A ValidatingAdmissionPolicy or a MutatingAdmissionPolicy, with or without its binding's name.
+            "' denied request",
+        ];
+        matches!(self, Self::Status(status) if PHRASES.iter().any(|phrase| status.message.contains(phrase)))
+    }
+
+    /// For an eviction or a deletion, where any denial protects the pod as a budget does. To other writes a denial
+    /// means what its status code says.
+    pub fn removal_verdict(&self) -> Verdict {
+        match self {
+            _ if self.is_admission_denial() => Verdict::Refused,
+            // A server that has just started says this with a 403.
+            Self::Status(status) if status.message.ends_with("not yet ready to handle request") => Verdict::Unanswered,
+            _ => self.verdict(),
+        }
+    }
+
     pub fn verdict(&self) -> Verdict {
         let status = match self {
             Self::Status(status) => status,
@@ -86,17 +110,17 @@ pub fn is_transient(error: &anyhow::Error) -> bool {
 }
 
 /// How a write came out, with the server's words when it went wrong.
-pub(super) fn outcome<T>(result: Result<T, Failure>) -> (Verdict, String) {
+pub(super) fn outcome<T>(result: Result<T, Failure>, judge: fn(&Failure) -> Verdict) -> (Verdict, String) {
     match result {
         Ok(_) => (Verdict::Done, String::new()),
-        Err(failure) => (failure.verdict(), failure.to_string()),
+        Err(failure) => (judge(&failure), failure.to_string()),
     }
 }
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Status(status) if status.code == 401 => {
+            Self::Status(status) if status.code == 401 && !self.is_admission_denial() => {
                 f.write_str("the API server rejected the credentials; they may have expired")
             }
             // Only the cause names the budget.

@@ -18,7 +18,7 @@ pub enum Removal {
 impl Cluster {
     /// Asks the Eviction API. With no `grace_s` the pod's own applies.
     pub async fn evict(&self, pod: &PodRef, grace_s: Option<i64>, deadline: Duration) -> (Verdict, String) {
-        outcome(self.within(deadline, self.remove(pod, Removal::Evict, grace_s)).await)
+        outcome(self.within(deadline, self.remove(pod, Removal::Evict, grace_s)).await, Failure::removal_verdict)
     }
 
     /// Deletes a pod whatever its budget says. It is first marked as disrupted, as an eviction would mark it, so
@@ -44,7 +44,7 @@ impl Cluster {
             self.write(Write::Patch, &format!("{}/status", path(pod)), &mark).await?;
             self.remove(pod, Removal::Delete, Some(grace_s)).await
         };
-        outcome(self.within(deadline, work).await)
+        outcome(self.within(deadline, work).await, Failure::removal_verdict)
     }
 
     /// What the server has under this pod's name, which may be a namesake.

@@ -45,7 +45,7 @@ impl Cluster {
                 }
             }
         };
-        outcome(self.within(PATIENCE, work).await)
+        outcome(self.within(PATIENCE, work).await, Failure::verdict)
     }
 
     /// Takes the taint off every node, and names those that had it. One node's failure does not stop the rest.

@@ -117,6 +117,49 @@ async fn throttling_and_a_proxys_errors_are_not_taken_for_a_budget_or_a_missing_
     }
 }
 
+const WEBHOOK_DENIAL: &str = r#"admission webhook "drain.example.com" denied the request: it will be rolled"#;
+const WEBHOOK_AWAY: &str = r#"Internal error occurred: failed calling webhook "drain.example.com": connection refused"#;
+const POLICY_DENIAL: &str =
+    r#"pods "a" is forbidden: ValidatingAdmissionPolicy 'p' with binding 'b' denied request: no"#;
+
+fn failure(code: u16, message: &str) -> (u16, String) {
+    (code, json!({"message": message, "details": {"name": "a", "kind": "pods"}}).to_string())
+}
+
+#[tokio::test]
+async fn any_denial_of_a_removal_is_a_refusal_but_a_broken_server_and_missing_rights_are_not() {
+    let by_webhook = [400, 401, 403, 404, 409, 422, 429, 500, 503].map(|code| (code, WEBHOOK_DENIAL, Verdict::Refused));
+    let by_policy = [401, 403, 413, 422].map(|code| (code, POLICY_DENIAL, Verdict::Refused));
+    let others = [
+        (400, r#"admission webhook "w" denied the request without explanation"#, Verdict::Refused),
+        (
+            422,
+            r#"pods "a" is forbidden: ValidatingAdmissionPolicy 'p' denied request: misconfigured"#,
+            Verdict::Refused,
+        ),
+        (500, WEBHOOK_AWAY, Verdict::Refused),
+        (500, "etcdserver: request timed out", Verdict::Unanswered),
+        (504, "Timeout: request did not complete within the allotted timeout", Verdict::Unanswered),
+        (403, r#"pods "a" is forbidden: not yet ready to handle request"#, Verdict::Unanswered),
+        (403, r#"pods "a" is forbidden: User "u" cannot create resource "pods/eviction""#, Verdict::Forbidden),
+    ];
+    let (pod, deadline) = (PodRef::default(), Duration::from_secs(20));
+    for (code, message, verdict) in by_webhook.into_iter().chain(by_policy).chain(others) {
+        let (cluster, _) = scripted(vec![failure(code, message), (200, "{}".into()), failure(code, message)]);
+        assert_eq!(cluster.evict(&pod, None, deadline).await, (verdict, message.into()), "{code}");
+        assert_eq!(cluster.override_budget(&pod, 1, "why", deadline).await, (verdict, message.into()), "{code}");
+    }
+}
+
+#[tokio::test]
+async fn a_denial_of_another_write_keeps_the_meaning_of_its_code() {
+    for (code, message, verdict) in [(403, POLICY_DENIAL, Verdict::Forbidden), (500, WEBHOOK_AWAY, Verdict::Unanswered)]
+    {
+        let (cluster, _) = scripted(vec![(200, pod("a", "1").to_string()), failure(code, message)]);
+        assert_eq!(cluster.set_taint("a", true, false).await.0, verdict);
+    }
+}
+
 #[tokio::test]
 async fn a_watch_skips_odd_objects_resumes_relists_when_expired_and_notices_a_hang() {
     let (cluster, requests) = scripted(vec![

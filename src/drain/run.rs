@@ -132,7 +132,7 @@ async fn advance(cluster: &Cluster, options: &Options, entry: &mut Entry, may_as
     let how = if options.disable_eviction { Removal::Delete } else { Removal::Evict };
     (entry.state, entry.detail) = match cluster.remove(&entry.pod, how, options.grace_s).await {
         Ok(()) => (State::Terminating, String::new()),
-        Err(failure) => match failure.verdict() {
+        Err(failure) => match failure.removal_verdict() {
             Verdict::Gone => (State::Gone, String::new()),
             Verdict::Refused | Verdict::Unanswered => (State::Refused, failure.to_string()),
             // Its namespace's deletion will take it.
