@@ -15,7 +15,7 @@ use super::Wanted;
 use super::layers::Layers;
 use super::mounts::{Device, Mount, Mounts, parse_device};
 use super::pace::{Pace, Spent};
-use super::walk::status;
+use super::walk::{is_harmless, status};
 use crate::model::{PodId, Space};
 use crate::node::Root;
 use crate::node::cgroups::{Processes, processes};
@@ -57,11 +57,11 @@ pub struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// Whether it saw everything.
+    /// Whether it saw everything that a search can see.
     pub fn run(&mut self, cgroup: &Path, wanted: Wanted, pace: &mut Pace) -> bool {
         let Processes { pids, partial, .. } = processes(cgroup);
         let mut complete = !partial;
-        let mut note = |result: io::Result<()>| complete &= unless_gone(result).is_ok();
+        let mut note = |result: io::Result<()>| complete &= unless_harmless(result).is_ok();
         // Mappings cost far more to list than descriptors, so they come second, and not at all for inodes alone.
         let passes = if wanted == Wanted::Both { 2 } else { 1 };
         for (pass, pid) in (0..passes).flat_map(|pass| pids.iter().map(move |pid| (pass, pid))) {
@@ -91,7 +91,7 @@ impl Search<'_> {
                 mount.map_or(Ok(()), |mount| self.record(dir.as_fd(), Path::new(number), mount))
             };
             if entry.file_type() == FileType::Symlink {
-                outcome = outcome.and(unless_gone(look()));
+                outcome = outcome.and(unless_harmless(look()));
             }
         }
         outcome
@@ -108,7 +108,7 @@ impl Search<'_> {
             // Shared memory and inherited mappings have paths that only seem to be under this mount. Before Linux 6.8
             // a file in an overlay shows the device beneath.
             if mapping.device == mount.device || Some(mapping.device) == self.own_layer_device(mount) {
-                outcome = outcome.and(unless_gone(self.record(CWD, &link, mount)));
+                outcome = outcome.and(unless_harmless(self.record(CWD, &link, mount)));
             }
         }
         outcome
@@ -119,11 +119,7 @@ impl Search<'_> {
             return Ok(());
         }
         let frees_on = self.own_layer_device(mount).or_else(|| self.is_own_volume(mount).then_some(mount.device));
-        let found = match status(dir, link, AtFlags::empty()) {
-            // Following a mapping takes a capability. Without it, only the pod's own files are missed.
-            Err(Errno::PERM) if frees_on.is_none() => return Ok(()),
-            found => found?,
-        };
+        let found = status(dir, link, AtFlags::empty())?;
         // A file can have another name, be part of the image, or just be called "x (deleted)".
         let (inode, files) = (found.inode, &mut self.held.0);
         if found.kind != FileType::RegularFile || inode.links > 0 {
@@ -204,10 +200,12 @@ fn in_time(pace: &mut Pace) -> io::Result<()> {
     if pace.step() == Spent::All { Err(ErrorKind::TimedOut.into()) } else { Ok(()) }
 }
 
-/// Processes exit and close files, and cgroups are removed, while they are read.
-fn unless_gone(result: io::Result<()>) -> io::Result<()> {
+/// Processes exit and close files, and cgroups are removed, while they are read. A path that is too long to read is
+/// so in every survey.
+fn unless_harmless(result: io::Result<()>) -> io::Result<()> {
     result.or_else(|error| match Errno::from_io_error(&error) {
-        Some(Errno::NOENT | Errno::SRCH | Errno::NODEV | Errno::INVAL) => Ok(()),
+        Some(Errno::SRCH | Errno::NODEV | Errno::INVAL | Errno::NAMETOOLONG) => Ok(()),
+        Some(errno) if is_harmless(errno) => Ok(()),
         _ => Err(error),
     })
 }

@@ -1,4 +1,8 @@
 //! One pass over every pod's files.
+//!
+//! Figures are partial only if the next survey might see more without anything having been written. What every survey
+//! leaves out, such as a layer that cannot be found, a remote mount or a file that the guard may not look at, is no
+//! reason: growth in the rest still shows.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -78,7 +82,7 @@ impl Surveyor {
             let saw_all = cgroups.get(&pod).is_none_or(|cgroup| search.run(cgroup, wanted, &mut pace));
             pace.start_walks();
             let mut usage = self.walk_pod(&pod, filesystems, &inventory, wanted, &mut pace, &mut buffer);
-            usage.partial |= !saw_all || inventory.lacks_a_layer(&pod, layers);
+            usage.partial |= !saw_all;
             pods.insert(pod, usage);
         }
         for (pod, device, space) in held.charges() {
@@ -115,7 +119,6 @@ impl Surveyor {
         let mut tally = Tally::default();
         for tree in inventory.trees(pod, &self.layers) {
             if inventory.mounts.holding(&tree.dir).is_some_and(|mount| mount.remote) {
-                usage.partial = true;
                 continue;
             }
             let (sum, top) = walk(&self.root.join(&tree.dir), &tree.fenced, wanted, &mut tally, pace, buffer);

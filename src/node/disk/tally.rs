@@ -25,6 +25,7 @@ pub struct Sum {
     pub present: Space,
     /// Without what also has a name outside the pod.
     pub freed: Space,
+    /// The walk was cut short.
     pub partial: bool,
 }
 
@@ -40,6 +41,8 @@ pub struct Tally {
     /// A sparse bitmap of this tree's inode numbers. Filesystems hand them out in runs.
     numbers: HashMap<u64, u64>,
     tree: u32,
+    /// This tree has more linked files than fit. That comes out the same in every survey.
+    is_overflowing: bool,
     sum: Sum,
 }
 
@@ -58,7 +61,7 @@ impl Tally {
             }
             let only_if = |condition| if condition { space } else { Space::default() };
             self.credit(only_if(first_here), only_if(last));
-        } else if self.linked.len() < MAX_LINKED && !self.sum.partial {
+        } else if self.linked.len() < MAX_LINKED && !self.is_overflowing {
             self.linked.insert(key, Linked { names_seen: 1, last_tree: self.tree });
             self.credit(space, Space::default());
         } else {
@@ -66,7 +69,7 @@ impl Tally {
             let first = self.is_new(inode.number);
             let share = Space { bytes: inode.bytes / i64::from(inode.links), inodes: first.into() };
             self.credit(if first { space } else { Space::default() }, share);
-            self.sum.partial = true;
+            self.is_overflowing = true;
         }
     }
 
@@ -80,6 +83,7 @@ impl Tally {
 
     pub fn finish_tree(&mut self) -> Sum {
         self.tree += 1;
+        self.is_overflowing = false;
         self.numbers.clear();
         std::mem::take(&mut self.sum)
     }

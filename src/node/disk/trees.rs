@@ -83,11 +83,6 @@ impl<'a> Inventory<'a> {
         matching.map(|(id, link)| (id.as_str(), link.container_name.as_str())).collect()
     }
 
-    /// Whether a running container's layer cannot be found, as with a snapshotter that is not an overlay.
-    pub fn lacks_a_layer(&self, pod: &str, layers: &Layers) -> bool {
-        self.counted(pod).iter().any(|(id, _)| !layers.of(pod).any(|(known, _)| known == id))
-    }
-
     /// Those that a tenant cannot fill with files come first, so that the time bound does not fall on them.
     pub fn trees(&self, pod: &str, layers: &Layers) -> Vec<Tree> {
         let counted = self.counted(pod);

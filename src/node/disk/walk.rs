@@ -76,13 +76,15 @@ pub fn walk(
     let mut walk = Walk { fenced, wanted, tally, pace, device: inode.device, names, waiting, steps: 0, partial: false };
     let finished = walk.run(dir, buffer).is_some();
     let partial = walk.partial || !finished;
-    let sum = tally.finish_tree();
-    (Sum { partial: partial || sum.partial, ..sum }, Space { bytes: inode.bytes, inodes: 1 })
+    (Sum { partial, ..tally.finish_tree() }, Space { bytes: inode.bytes, inodes: 1 })
 }
 
-/// It has gone, has been replaced by something else, or is a mount.
-fn is_harmless(error: Errno) -> bool {
-    matches!(error, Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::XDEV)
+/// It has gone, has been replaced by something else, is a mount, or is closed to every survey alike.
+pub fn is_harmless(error: Errno) -> bool {
+    matches!(
+        error,
+        Errno::NOENT | Errno::NOTDIR | Errno::STALE | Errno::LOOP | Errno::XDEV | Errno::ACCESS | Errno::PERM
+    )
 }
 
 /// How far the visit to one directory has come.

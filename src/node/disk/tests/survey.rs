@@ -123,15 +123,41 @@ fn a_sandboxed_container_counts_without_a_cgroup_of_its_own() {
 }
 
 #[test]
-fn a_layer_that_cannot_be_found_or_is_remote_makes_the_figures_partial() {
+fn what_every_survey_leaves_out_does_not_make_the_figures_partial() {
     let mut node = Node::new();
     let app = node.container("a", "app");
     node.unmount(&app.id);
     let remote = node.container("b", "app");
     node.mount("0:80", &remote.layer, "fuse.sshfs host: rw");
+    // As a process outside the guard's PID namespace is listed.
+    node.append(format!("{}/cgroup.procs", app.cgroup), "0\n");
     for usage in node.survey_of(Wanted::Both).values() {
-        assert_eq!((usage.layers, usage.partial), (Space::default(), true));
+        assert_eq!((usage.layers, usage.partial), (Space::default(), false));
     }
+}
+
+#[test]
+fn what_the_guard_may_not_look_at_does_not_make_the_figures_partial() {
+    use std::os::unix::fs::PermissionsExt;
+
+    use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
+
+    let mut node = Node::new();
+    let app = node.container("a", "app");
+    node.append(format!("{}/cgroup.procs", app.cgroup), "7\n");
+    let closed = [node.mkdir("/proc/7/fd"), node.mkdir(format!("{}/private", app.layer))];
+    let set_mode =
+        |mode| closed.iter().for_each(|dir| fs::set_permissions(dir, fs::Permissions::from_mode(mode)).unwrap());
+    set_mode(0o000);
+    // Capabilities are a thread's own, so this leaves the other tests theirs.
+    let survey = || {
+        set_capabilities(None, CapabilitySets { effective: CapabilitySet::empty(), ..capabilities(None).unwrap() })
+            .unwrap();
+        node.usage("a")
+    };
+    let usage = std::thread::scope(|scope| scope.spawn(survey).join().unwrap());
+    set_mode(0o700);
+    assert_eq!((usage.layers.inodes, usage.partial), (2, false));
 }
 
 #[test]

@@ -64,7 +64,7 @@ fn more_linked_files_than_fit_in_memory_still_add_up() {
         tally.add(Inode { device: 1, number, bytes: 4096, links: 2 });
     }
     let (sum, all) = (tally.finish_tree(), Space { bytes: 409_600_000, inodes: 100_000 });
-    assert_eq!((sum.present, sum.freed, sum.partial), (all, all, true));
+    assert_eq!((sum.present, sum.freed, sum.partial), (all, all, false));
 }
 
 #[test]
