@@ -13,8 +13,8 @@
 #  pids:
 
 #timing:
-## How long stopping a pod is taken to last. 0s turns the forecast off.
-#  lead: 12s
+## In evict mode, how long before kubelet's hard line a pod is evicted. 0s waits for the line itself, in every mode.
+#  lead: 4s
 ## The guard never acts further from a line than this percentage of capacity.
 #  maxMarginPercent: 4
 ## The longest that a victim is given to shut down.
@@ -22,7 +22,7 @@
 ## How long the node's taint stays after an eviction.
 #  steerFor: 3m
 
-## How many different workloads may lose a pod in ten minutes.
+## Once this many workloads have lost a pod in ten minutes, no steady pod makes room.
 #maxVictims: 6
 
 ## Any of shield, trim, hold, evict, steer, override and signal.

@@ -341,7 +341,7 @@ fn a_recording_replays_exactly_and_a_bad_one_is_explained() {
     node.expect("replay cut", 0, "ends in the middle of a sample");
     node.write("header", whole.lines().next().unwrap());
     node.expect("replay header", 2, "holds no samples");
-    node.write("newer", &whole.replacen("\"version\":1", "\"version\":2", 1));
+    node.write("newer", &whole.replacen("\"version\":2", "\"version\":3", 1));
     node.expect("replay newer", 2, "newer release");
     node.expect("replay config.yaml", 2, "is not a recording");
 }

@@ -430,13 +430,14 @@ fn the_journal() {
 
 /// The steps around the first decision on a made-up node, whose victim takes no notice.
 fn episode(seed: u64) -> Option<Vec<Entry>> {
-    let mut node = simulation::random::history(seed, 100).node;
+    let mut node = simulation::random::history(seed).node;
     let (config, mut state) = (Arc::new(Config { mode: Mode::Enforce, ..Config::default() }), State::default());
     let mut news = vec![News::KubeletLines(node.kubelet_lines()), News::Pods(node.pods())];
     let mut entries = Vec::new();
     for at_ms in (0..300_000).step_by(2_000) {
         node.advance(at_ms + 1);
-        news.extend(node.resource.is_on_disk().then(|| News::Survey(node.survey(0).into())));
+        let has_disk = node.pools.iter().any(|pool| pool.resource.is_on_disk());
+        news.extend(has_disk.then(|| News::Survey(node.survey(0).into())));
         let (readings, census, news) = (node.readings(), Some(node.census().into()), std::mem::take(&mut news));
         let snapshot = Snapshot { at_ms: node.now_ms, unix_ms: at_ms, readings, strain: node.strain(), census, news };
         let before = Box::new(state.clone());

@@ -9,7 +9,7 @@ use super::Exit;
 use super::output::OutputArgs;
 use crate::config;
 use crate::model::text::{duration, printable};
-use crate::model::{Command, Mode};
+use crate::model::{Command, Mode, Report};
 use crate::report::render;
 use crate::store::replay::{Changes, Replay, replay};
 
@@ -37,10 +37,26 @@ pub(super) fn run(args: Args) -> anyhow::Result<Exit> {
 }
 
 fn text(replay: &Replay) -> String {
-    let mut lines: Vec<_> = replay.timeline.iter().map(|report| render::report(report).trim_end().to_owned()).collect();
+    let rows =
+        |reports: &[Report]| reports.iter().map(|it| render::report(it).trim_end().to_owned()).collect::<Vec<_>>();
+    let section = |title: &str, reports: &[Report]| {
+        [vec![title.to_owned()], if reports.is_empty() { vec!["Nothing.".into()] } else { rows(reports) }].concat()
+    };
+    let mut lines = if replay.other_policy {
+        [
+            section("Recorded by another release:", &replay.recorded),
+            section("\nThis release, on the same readings:", &replay.timeline),
+        ]
+        .concat()
+    } else {
+        rows(&replay.timeline)
+    };
     let replayed = format!("Replayed {} samples over {}", replay.steps, duration(replay.span_ms));
     lines.push(match &replay.difference {
         None => format!("\n{replayed}; every decision is as recorded."),
+        Some(_) if replay.other_policy => {
+            format!("\n{replayed}. The decisions differ; the later readings show what came of the recorded ones.")
+        }
         Some(difference) => format!(
             "\n{replayed}, up to the first decision that differs.\nRecorded: {}\nNow: {}",
             summary(&difference.recorded),

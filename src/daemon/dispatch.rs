@@ -11,7 +11,7 @@ use super::network::Network;
 use super::workers::{self, KernelJob};
 use super::{Shared, rehearsal};
 use crate::act::{Target, signal};
-use crate::model::{Command, HoldKind, Outcome, PodId, Report, Resource, Rung, Stop, Verdict};
+use crate::model::{Command, Outcome, PodId, Report, Resource, Rung, Stop, Verdict};
 use crate::node::sampler::Sampler;
 use crate::node::{Root, clock};
 use crate::policy::State;
@@ -31,14 +31,6 @@ pub struct Hands {
     pending_stops_checked_ms: Option<i64>,
     pub linked_containers: Arc<BTreeSet<String>>,
     pub recent: Arc<VecDeque<Arc<Report>>>,
-}
-
-fn hold_kind(resource: Resource) -> HoldKind {
-    match resource {
-        Resource::Memory => HoldKind::MemoryHigh,
-        Resource::Pids => HoldKind::PidsMax,
-        Resource::Disk | Resource::Inodes => HoldKind::Freeze,
-    }
 }
 
 fn find_target(
@@ -79,7 +71,6 @@ impl Hands {
 
     /// The frozen pods that have been told to stop, and cannot until they are thawed. It looks at most every 20 ms,
     /// and returns none in between.
-    #[expect(dead_code, reason = "the policy does not ask yet")]
     pub fn frozen_pods_told_to_stop(&mut self, now_ms: i64) -> Vec<PodId> {
         if self.pending_stops_checked_ms.is_some_and(|checked_ms| now_ms - checked_ms < PENDING_STOPS_EVERY_MS) {
             return Vec::new();
@@ -121,12 +112,12 @@ impl Hands {
                 Some(target) => self.changes.ask(KernelJob::Trim(target, *bytes)),
                 None => return Some(gone(Rung::Trim, pod, Resource::Memory)),
             },
-            Command::Hold { pod, resource } => {
+            Command::Hold { pod, resource, kind, high_bytes } => {
                 let target = target(pod).ok_or_else(|| std::io::Error::other("its cgroup has gone"));
-                let result = target.and_then(|target| self.changes.holds.hold(&target, hold_kind(*resource), None));
+                let result = target.and_then(|target| self.changes.holds.hold(&target, *kind, *high_bytes));
                 return Some(workers::outcome(Rung::Hold, pod.clone(), *resource, result));
             }
-            Command::Release { pod, resource } => self.changes.holds.release(pod, hold_kind(*resource)),
+            Command::Release { pod, kind, .. } => self.changes.holds.release(pod, *kind),
             Command::Signal { pod, resource, stop } => {
                 let Some(target) = target(pod) else { return Some(gone(Rung::Signal, pod, *resource)) };
                 let result = signal::send(&target, *stop);

@@ -82,6 +82,6 @@ mod tests {
             Command::Release { .. } => Some("release"),
             _ => None,
         });
-        assert_eq!(rungs.collect::<Vec<_>>(), ["hold", "evict", "signal", "release"]);
+        assert_eq!(rungs.collect::<Vec<_>>(), ["hold", "hold", "evict", "signal", "release", "release"]);
     }
 }

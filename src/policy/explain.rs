@@ -1,29 +1,33 @@
 //! Decisions in words and in tables.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use super::cause::{Blame, Cause};
-use super::choice::{Candidate, Choice, Spared};
-use super::gauge::{Gauge, Mark};
-use super::world::World;
+use super::attribution::{Attribution, Cause};
+use super::selection::{Candidate, Ranking, Spared};
+use super::thresholds::{Breach, SignalState};
 use crate::model::text::duration;
-use crate::model::{Evidence, LineKind, Obstacle, Orders, Pod, PodId, Ranked, Resource, Signal};
+use crate::model::{Evidence, LineKind, NodeState, Obstacle, Orders, Pod, Ranked, Resource, Signal};
 
 /// How much of each order a report carries, beside the protected pods.
 const EVIDENCE_ROWS: usize = 8;
 
 /// "imagefs.available is 700Mi and falling 40Mi/s, 120Mi above kubelet's hard line of 580Mi (default)"
-pub fn situation(gauge: &Gauge, mark: &Mark) -> String {
-    let show = |amount| gauge.signal.resource().show(amount);
-    let (available, rate) = (gauge.reading.available, gauge.trend.falling_per_s());
+pub fn situation(&Breach { state, threshold, .. }: &Breach) -> String {
+    let show = |amount| state.resource().show(amount);
+    let (available, rate) = (state.reading.available, state.falling_per_s());
     let falling = if rate > 0 { format!(" and falling {}/s", show(rate)) } else { String::new() };
-    let side = if available < mark.level { "below" } else { "above" };
-    let line = match mark.kind {
+    let side = if available < threshold.level { "below" } else { "above" };
+    let line = match threshold.kind {
         LineKind::Floor => "the floor".to_owned(),
         kind => format!("kubelet's {kind} line"),
     };
-    let (distance, level) = (show((available - mark.level).abs()), show(mark.level));
-    format!("{} is {}{falling}, {distance} {side} {line} of {level} ({})", gauge.signal, show(available), mark.source)
+    let (distance, level) = (show((available - threshold.level).abs()), show(threshold.level));
+    format!(
+        "{} is {}{falling}, {distance} {side} {line} of {level} ({})",
+        state.signal,
+        show(available),
+        threshold.source
+    )
 }
 
 /// "it holds 2.1Gi on a request of 0 at priority 1000, and grows 40Mi/s"
@@ -34,28 +38,33 @@ pub fn merits(victim: &Candidate, resource: Resource) -> String {
     }
     let why = match victim.growth_per_s {
         Some(rate) => format!("grows {}/s", resource.show(rate)),
-        None => "is the lowest in priority of those that free enough".to_owned(),
+        None => "makes room for a growing pod of a higher priority".to_owned(),
     };
     format!("it holds {holds} at priority {}, and {why}", victim.pod.priority)
 }
 
 /// Why a cause rules out every action, if it does.
-pub fn foreign_cause(blame: &Blame, resource: Resource) -> Option<(Obstacle, String)> {
-    let took = format!("{} in the last {}", resource.show(blame.amount), duration(blame.span_ms));
-    match &blame.cause {
-        Cause::Protected(pod) => {
-            Some((Obstacle::ProtectedCause, format!("protected pod {} is the cause and took {took}", pod.api)))
+pub fn foreign_cause(attribution: &Attribution, resource: Resource) -> Option<(Obstacle, Option<&Arc<Pod>>, String)> {
+    let took = || format!("took {} in the last {}", resource.show(attribution.amount), duration(attribution.span_ms));
+    match &attribution.cause {
+        Cause::Protected(pod) => Some((
+            Obstacle::ProtectedCause,
+            Some(pod),
+            format!("protected pod {} is the cause and {}", pod.api, took()),
+        )),
+        Cause::UnknownPod => {
+            Some((Obstacle::Blind, None, format!("a pod that the API server has not named {}", took())))
         }
-        Cause::UnknownPod => Some((Obstacle::Blind, format!("a pod that the API server has not named took {took}"))),
-        Cause::Outside => {
+        Cause::Outside { has_unread } => {
             let suspects = if resource.is_on_disk() {
                 "the host, a hostPath volume or an image pull"
             } else {
                 "the host or the kernel"
             };
-            Some((Obstacle::OutsideCause, format!("the cause is outside the pods: {suspects} took {took}")))
+            let doubt = if *has_unread { ", unless it was a pod that could not be measured" } else { "" };
+            Some((Obstacle::OutsideCause, None, format!("the cause is outside the pods: {suspects} {}{doubt}", took())))
         }
-        Cause::Pods | Cause::Cache | Cause::SelfLimiting | Cause::Standing => None,
+        Cause::Pods | Cause::Cache | Cause::Nobody => None,
     }
 }
 
@@ -74,44 +83,51 @@ fn row(pod: &Pod, usage: Option<i64>, request: i64, growth_per_s: Option<i64>) -
 }
 
 /// The first `head` pods, and every protected one that has a place.
-fn kubelet_rows(world: &World, signal: Signal, growers: &BTreeMap<PodId, i64>, head: usize) -> Vec<Ranked> {
+fn kubelet_rows(node: &NodeState, signal: Signal, attribution: &Attribution, head: usize) -> Vec<Ranked> {
     let mut places = 1..;
-    let rows = world.kubelet_queue(signal).into_iter().enumerate().filter_map(|(index, entry)| {
+    let rows = node.kubelet_queue(signal).into_iter().enumerate().filter_map(|(index, entry)| {
         let pod = &*entry.pod;
         let place = if pod.kubelet_exempt { None } else { places.next() };
         (index < head || (place.is_some() && pod.protection.is_some())).then(|| Ranked {
             place,
             skipped: pod.kubelet_exempt.then(|| "critical or static".into()),
-            ..row(pod, entry.usage, entry.request, growers.get(&pod.id).copied())
+            ..row(pod, entry.usage, entry.request, attribution.growers.get(&pod.id).map(|growth| growth.per_s))
         })
     });
     rows.collect()
 }
 
 /// Where the protected pods stand in kubelet's queue, and no more.
-pub fn exposure(world: &World, signal: Signal) -> Orders {
-    Orders { kubelet: kubelet_rows(world, signal, &BTreeMap::new(), 0), ..Orders::default() }
+pub fn exposure(node: &NodeState, signal: Signal) -> Orders {
+    Orders { kubelet: kubelet_rows(node, signal, &Attribution::default(), 0), ..Orders::default() }
 }
 
 /// The first `head` rows of each order.
-pub fn orders(world: &World, gauge: &Gauge, choice: &Choice, head: usize) -> Orders {
-    let resource = gauge.signal.resource();
+pub fn orders(
+    node: &NodeState,
+    state: &SignalState,
+    attribution: &Attribution,
+    ranking: &Ranking,
+    head: usize,
+) -> Orders {
+    let resource = state.resource();
     let own_row = |it: &Candidate| row(&it.pod, it.usage, it.pod.requests.of(resource), it.growth_per_s);
     let reason = |spared| match spared {
         Spared::Protected => "protected".into(),
         Spared::Unread => "no reading".into(),
         Spared::WithinRequest => "within its request".into(),
         Spared::SteadyDaemon => "a DaemonSet's pod that is not growing".into(),
-        Spared::TooSmall => format!("frees too little: {} is needed", resource.show(choice.need)),
+        Spared::Steady => "not growing, and of no lower priority than the pod that is".into(),
+        Spared::TooSmall => format!("frees too little: {} is needed", resource.show(ranking.need)),
     };
-    let (guard, spared) = (choice.order.iter().take(head), choice.spared.iter().take(head));
+    let (guard, spared) = (ranking.order.iter().take(head), ranking.spared.iter().take(head));
     Orders {
-        kubelet: kubelet_rows(world, gauge.signal, &choice.blame.growers, head),
+        kubelet: kubelet_rows(node, state.signal, attribution, head),
         guard: guard.zip(1..).map(|(it, place)| Ranked { place: Some(place), ..own_row(it) }).collect(),
         spared: spared.map(|(it, why)| Ranked { skipped: Some(reason(*why)), ..own_row(it) }).collect(),
     }
 }
 
-pub fn evidence(world: &World, gauge: &Gauge, choice: &Choice) -> Evidence {
-    Evidence { signal: gauge.view(), orders: orders(world, gauge, choice, EVIDENCE_ROWS) }
+pub fn evidence(node: &NodeState, state: &SignalState, attribution: &Attribution, ranking: &Ranking) -> Evidence {
+    Evidence { signal: state.view(), orders: orders(node, state, attribution, ranking, EVIDENCE_ROWS) }
 }

@@ -2,10 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::tuning::IMAGE_NOTICED_MS;
 use crate::model::api;
-
-/// Kubelet counts an image's age from when its cleanup first lists it, which it does this often.
-const KUBELET_NOTICES_MS: i64 = 300_000;
 
 #[derive(Default)]
 pub struct Images(BTreeMap<Vec<String>, Seen>);
@@ -46,7 +44,7 @@ impl Images {
         let spare = self
             .0
             .iter()
-            .filter(|(names, seen)| seen.first_ms + KUBELET_NOTICES_MS <= old_enough_ms && !names.iter().any(is_used));
+            .filter(|(names, seen)| seen.first_ms + IMAGE_NOTICED_MS <= old_enough_ms && !names.iter().any(is_used));
         spare.map(|(names, seen)| (names[0].clone(), seen.bytes)).collect()
     }
 }
@@ -64,6 +62,6 @@ mod tests {
         listed.push(image("r.example/young:1"));
         images.observe(&listed, 100);
         assert!(images.spare(&["nginx"].into(), 50).is_empty(), "kubelet may not have noticed any yet");
-        assert_eq!(images.spare(&["nginx"].into(), KUBELET_NOTICES_MS + 50), [("r.example/old:1".into(), 7)].into());
+        assert_eq!(images.spare(&["nginx"].into(), IMAGE_NOTICED_MS + 50), [("r.example/old:1".into(), 7)].into());
     }
 }

@@ -31,11 +31,26 @@ pub fn admit(pod: &api::Pod, protect: &Protect, version: KubeletVersion) -> Opti
         kubelet_exempt: protection::kubelet_exempt(pod),
         grace_s: spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_S),
         deleted_by_unix_ms: metadata.deletion_timestamp.map(|deadline| deadline.as_millisecond()),
-        restarts: matches!(spec.restart_policy.as_str(), "Always" | ""),
+        restarts: restarts(pod),
         partly_limited: spec.all_containers().any(limited) && !spec.all_containers().all(limited),
         idle: status.all_containers().all(|container| container.state.running.is_none()),
         container_ids: container_ids.map(|(_, id)| id.to_owned()).collect(),
     })
+}
+
+/// Whether every container that may be running would be started again after exiting 0. An init container would not:
+/// it would count as finished, and the pod would go on without its work.
+fn restarts(api::Pod { spec, status, .. }: &api::Pod) -> bool {
+    let always = |policy: &String| matches!(policy.as_str(), "Always" | "");
+    let is_initialized = status.conditions.iter().any(|it| it.kind == "Initialized" && it.status == "True");
+    // The condition stays true when a new sandbox runs the init containers again.
+    let is_finished = |init: &api::Container| {
+        let mut statuses = status.init_container_statuses.iter().filter(|it| it.name == init.name);
+        is_initialized && statuses.all(|it| it.state.running.is_none())
+    };
+    always(&spec.restart_policy)
+        && spec.containers.iter().all(|container| always(&container.restart_policy))
+        && spec.init_containers.iter().all(|init| init.restart_policy == "Always" || is_finished(init))
 }
 
 /// Adds the protection that the operator's settings give now. Taking any away waits for the pod's full spec.
@@ -50,5 +65,29 @@ pub fn reprotect(pod: &Arc<Pod>, protect: &Protect) -> Arc<Pod> {
     match protection::of(&outline, protect) {
         protection @ Some(Protection::Configured(_)) => Arc::new(Pod { protection, ..Pod::clone(pod) }),
         _ => pod.clone(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_pod_counts_as_restarting_only_if_no_container_that_runs_could_finish() {
+        let restarts = |spec: Value, initialized: &str, state: &str| {
+            let conditions = json!([{"type": "Initialized", "status": initialized}]);
+            let status =
+                json!({"conditions": conditions, "initContainerStatuses": [{"name": "a", "state": {state: {}}}]});
+            restarts(&serde_json::from_value(json!({"spec": spec, "status": status})).unwrap())
+        };
+        let init = || json!({"initContainers": [{"name": "a"}]});
+        assert!(restarts(init(), "True", "terminated"));
+        assert!(!restarts(init(), "False", "waiting") && !restarts(init(), "False", "running"));
+        assert!(!restarts(init(), "True", "running"), "a new sandbox runs it again");
+        assert!(restarts(json!({"initContainers": [{"name": "a", "restartPolicy": "Always"}]}), "True", "running"));
+        assert!(!restarts(json!({"containers": [{"restartPolicy": "Never"}]}), "True", "terminated"));
+        assert!(!restarts(json!({"restartPolicy": "OnFailure"}), "True", "terminated"));
     }
 }

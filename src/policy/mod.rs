@@ -1,238 +1,246 @@
 //! Decides, with no I/O and no clock: the same snapshots always give the same commands.
 //!
-//! A [`gauge`] says when a line is due, the [`ledger`] who grew, [`cause`] whether a pod is to blame and [`choice`]
-//! which one goes. [`decide`] puts these together, and an [`action`] takes its victim up the ladder.
+//! Three stages and a state machine, each of which uses only what the ones before it hand on:
+//!
+//! | Part | From | To |
+//! |---|---|---|
+//! | [`thresholds`] | A signal's readings | Which threshold is breached, and how soon |
+//! | [`attribution`] | The pods' usage over time | Who is growing, and how fast |
+//! | [`selection`] | A breach and its growers | Wait, decline, or stop this pod |
+//! | [`action`] | A victim | Its phases, until its usage falls |
+//!
+//! [`tuning`] has every number.
 
 mod action;
+mod attribution;
 mod brakes;
-mod case;
-mod cause;
-mod choice;
-mod decide;
+mod context;
 mod explain;
-mod gauge;
+mod holds;
 mod images;
 mod intake;
-mod ledger;
+mod node;
+mod observe;
 mod pace;
+mod protected;
 mod relapse;
-mod reserves;
 mod response;
-mod trend;
+mod selection;
+#[cfg(test)]
+mod testing;
+mod thresholds;
 mod trim;
-mod turn;
+mod tuning;
 mod view;
-mod wards;
-mod world;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use self::attribution::{Attribution, Cause, Growth, Materiality, UsageHistory, attribute};
 pub use self::brakes::Brakes;
-use self::case::Case;
-use self::gauge::{Gauge, Mark};
+use self::context::{Reported, StepContext};
 pub use self::images::Images;
 pub use self::intake::admit;
-use self::ledger::Checkpoint;
 pub use self::pace::{Pace, SurveyNeed};
-use self::reserves::Reserves;
+use self::protected::ProtectedPods;
 use self::response::Response;
-use self::turn::{Said, Turn};
-use self::world::World;
+use self::selection::rank;
+use self::thresholds::{Breach, Credits, Nearness, SignalState};
+use self::trim::Trims;
+pub use self::tuning::REVISION;
+use self::tuning::{BLAME_STEPS, LAST_MOMENT_MS, LAST_MOMENT_PARTS, LAST_MOMENT_STEP_MS, USAGE_FRESH_MS};
 use crate::config::{Config, Floors, Protect};
-use crate::model::{Command, DiskLayout, News, Pod, PodId, Reading, Readings, Resource, Signal, Snapshot};
+use crate::model::{Command, News, NodeState, Pod, PodId, Resource, Rung, Signal, Snapshot};
 
-/// Pods' figures older than this do not justify an action, unless the signal has stood still since.
-const MEASURED_WITHIN_MS: i64 = 300;
-
+/// The first three fields are plain data that recordings store, and that any revision of the policy can start from.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct State {
+    node: NodeState,
+    usage: BTreeMap<Signal, UsageHistory>,
+    brakes: Brakes,
+    working: Working,
+}
+
+/// What only this [`REVISION`] understands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Working {
     now_ms: i64,
-    world: World,
-    gauges: BTreeMap<Signal, Gauge>,
-    /// The floors that the gauges' lines were set from.
-    floors: Floors,
-    /// The settings that the pods were last matched against.
-    protect: Protect,
-    reserves: Reserves,
-    response: Response,
-    said: Vec<Said>,
     pods_changed_ms: i64,
+    /// The settings that the thresholds were set from, and that the pods were matched against.
+    floors: Floors,
+    protect: Protect,
+    signals: BTreeMap<Signal, SignalState>,
+    credits: Credits,
+    /// For each signal that is breached.
+    judged: BTreeMap<Signal, Judged>,
+    response: Response,
+    trims: Trims,
+    protected: ProtectedPods,
+    reported: Vec<Reported>,
+}
+
+/// What a breach was last put to a selection with.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Judged {
+    usage_ms: i64,
+    nearness: Nearness,
+    /// The pods that took the signal past a threshold of kubelet's, for as long as it stays there.
+    crossed_by: BTreeMap<PodId, Growth>,
 }
 
 impl State {
     pub fn with_brakes(brakes: Brakes) -> Self {
-        let mut state = Self::default();
-        state.response.brakes = brakes;
-        state
+        Self { brakes, ..Self::default() }
     }
 
     pub fn brakes(&self) -> &Brakes {
-        &self.response.brakes
+        &self.brakes
     }
 
     /// A pod on the node, or a victim that has already left the API.
     pub fn pod(&self, id: &PodId) -> Option<&Arc<Pod>> {
-        self.world.pods.get(id).or_else(|| self.response.actions.iter().map(|it| &it.pod).find(|pod| pod.id == *id))
+        let mut victims = self.working.response.actions.iter().map(|action| &action.pod);
+        self.node.pods.get(id).or_else(|| victims.find(|pod| pod.id == *id))
     }
 
     pub fn pods(&self) -> &BTreeMap<PodId, Arc<Pod>> {
-        &self.world.pods
+        &self.node.pods
     }
 
     pub fn is_acting(&self) -> bool {
-        !self.response.actions.is_empty()
+        !self.working.response.actions.is_empty()
     }
 
-    /// Since when a line has been due, if one is.
+    /// A shortage that the guard has given up on, in a sentence.
+    pub fn unsolved(&self) -> Option<&str> {
+        self.working.response.unsolved.values().next().map(|(_, problem)| problem.as_str())
+    }
+
+    /// Since when a threshold has been due, if one is.
     pub fn due_ms(&self, resource: Resource) -> Option<i64> {
-        let gauges = self.gauges.values().filter(|gauge| gauge.signal.resource() == resource);
-        gauges.flat_map(|gauge| &gauge.marks).filter_map(|mark| mark.due_ms).min()
+        let signals = self.working.signals.values().filter(|state| state.resource() == resource);
+        signals.flat_map(|state| &state.thresholds).filter_map(|threshold| threshold.due_ms).min()
     }
 
     pub fn step(&mut self, config: &Config, snapshot: &Snapshot) -> Vec<Command> {
         self.observe(config, snapshot);
-        let Self { world, gauges, response, reserves, said, .. } = self;
-        let now_ms = snapshot.at_ms;
-        let mut turn = Turn { config, world, now_ms, unix_ms: snapshot.unix_ms, said, commands: Vec::new() };
-        let memory_is_ample = gauges.get(&Signal::RealMemory).is_some_and(|real| {
-            real.is_fresh(now_ms) && real.marks.iter().all(|floor| real.headroom(floor) > 2 * real.max_margin(config))
-        });
-        let case = |gauge, mark| Case { gauge, mark, memory_is_ample, thrashing: reserves.thrashing };
-
-        for news in &snapshot.news {
-            if let News::Outcome(outcome) = news
-                && let Some(rebuffed) = response.hear(&mut turn, outcome)
-                && let Some(mark) = gauges[&rebuffed.signal].mark(rebuffed.kind)
-            {
-                response.decide(&mut turn, &case(&gauges[&rebuffed.signal], mark), Some(rebuffed));
-            }
-        }
-        let mut weighed = Vec::new();
-        for gauge in gauges.values() {
-            if let Some(mark) = ready(gauge, now_ms) {
-                response.decide(&mut turn, &case(gauge, mark), None);
-                weighed.push(gauge.signal);
-            }
-        }
-        response.advance(&mut turn, gauges);
-        response.settle(&mut turn);
-
-        let short_of_memory =
-            |signal: &Signal| signal.resource() == Resource::Memory && gauges[signal].weighed_ms.is_none();
-        response.wards.shield(&mut turn, self.pods_changed_ms == now_ms || weighed.iter().any(short_of_memory));
-        if snapshot.census.is_some() {
-            response.wards.check_limits(&mut turn);
-        }
-        for gauge in gauges.values_mut() {
-            let lately = gauge.weighed_ms.filter(|weighed_ms| gauge.due().is_some() || now_ms - weighed_ms < 1_000);
-            gauge.weighed_ms = if weighed.contains(&gauge.signal) { Some(now_ms) } else { lately };
-        }
-        turn.commands
-    }
-
-    fn observe(&mut self, config: &Config, snapshot: &Snapshot) {
-        self.now_ms = snapshot.at_ms;
-        let mut lines_changed = self.floors != config.floors;
-        let mut survey = None;
+        let Self { node, usage, brakes, working } = self;
+        let (now_ms, unix_ms, mut reported) = (snapshot.at_ms, snapshot.unix_ms, std::mem::take(&mut working.reported));
+        let mut context = StepContext { config, node, now_ms, unix_ms, reported: &mut reported, commands: Vec::new() };
+        let had_memory_breach = working.has_memory_breach();
+        let mut again = false;
         for news in &snapshot.news {
             match news {
-                News::Pods(pods) => self.set_pods(pods.iter(), config),
-                News::KubeletLines(lines) => (self.world.kubelet_lines, lines_changed) = (lines[..].into(), true),
-                News::KubeletVersion(version) => self.world.kubelet_version = *version,
-                News::Survey(new) => {
-                    lines_changed |= new.layout != self.world.layout();
-                    (self.world.survey, survey) = (Some(new.clone()), Some(new));
+                News::Outcome(outcome) if outcome.rung == Rung::Trim => working.trims.on_outcome(outcome, now_ms),
+                News::Outcome(outcome) => {
+                    working.response.on_outcome(&mut context, brakes, outcome);
+                    again |= outcome.rung == Rung::Evict;
                 }
-                News::SpareImages(images) => self.reserves.set_spare_images(images.clone()),
-                News::Paused(paused) => self.world.paused = *paused,
-                News::Unavailable(rungs) => self.world.unavailable = rungs.clone(),
-                News::Outcome(_) => {}
+                News::Signalled(pod) => working.response.on_signalled(pod, now_ms),
+                _ => {}
             }
         }
-        self.floors.clone_from(&config.floors);
-        if self.protect != config.protect {
-            self.protect = config.protect.clone();
-            self.set_pods(self.world.pods.clone().values(), config);
+        let signals = std::mem::take(&mut working.signals);
+        // Before the selections, so that the holds of an action that ends can pass to the next.
+        again |= working.response.end_actions(&mut context, brakes, &signals, usage);
+        for (signal, state) in &signals {
+            match state.breach().filter(|_| state.is_fresh(now_ms)).zip(usage.get(signal)) {
+                Some((breach, history)) => working.judge(&mut context, brakes, &signals, breach, history, again),
+                None => drop(working.judged.remove(signal)),
+            }
         }
-        let memory_step = self.gauges.get(&Signal::RealMemory).map_or(i64::MAX / 4, Gauge::step);
-        self.reserves.record(snapshot.at_ms, snapshot.strain, memory_step);
-        self.read(config, &snapshot.readings, lines_changed);
-        if let Some(census) = &snapshot.census {
-            (self.world.census, self.world.census_ms) = (census.clone(), Some(snapshot.at_ms));
-            self.checkpoint(snapshot.at_ms, &snapshot.readings, false);
-        }
-        if let Some(survey) = survey {
-            self.checkpoint(snapshot.at_ms, &survey.readings, true);
-        }
-    }
+        working.response.advance(&mut context, &signals);
+        working.signals = signals;
 
-    fn set_pods<'a>(&mut self, pods: impl Iterator<Item = &'a Arc<Pod>>, config: &Config) {
-        let mut by_id = BTreeMap::new();
-        for pod in pods {
-            // A made-up mirror pod could name a running pod's UID as its hash, to lend it protection.
-            if *pod.id == pod.api.uid || !by_id.contains_key(&pod.id) {
-                by_id.insert(pod.id.clone(), intake::reprotect(pod, &config.protect));
-            }
+        let refresh = working.pods_changed_ms == now_ms || (working.has_memory_breach() && !had_memory_breach);
+        working.protected.shield(&mut context, refresh);
+        if snapshot.census.is_some() {
+            working.protected.check_limits(&mut context);
         }
-        self.world.pods = Arc::new(by_id);
-        self.pods_changed_ms = self.now_ms;
-    }
-
-    fn read(&mut self, config: &Config, readings: &Readings, lines_changed: bool) {
-        let layout = self.world.layout();
-        for &signal in Signal::ALL {
-            let reading = readings.get(&signal).copied().filter(Reading::is_possible);
-            let old = self.gauges.get(&signal).map(|gauge| gauge.reading);
-            let Some(reading) = reading.or(old) else { continue };
-            let gauge = self.gauges.entry(signal).or_insert_with(|| Gauge::new(signal, reading));
-            let resized = old.is_none_or(|old| old.capacity != reading.capacity);
-            // A new limit moves the level without anyone having grown.
-            if old.is_some_and(|old| (old.capacity - reading.capacity).abs() > gauge.step()) {
-                *gauge = Gauge::new(signal, reading);
-            }
-            gauge.reading = reading;
-            gauge.trend.record(reading.at_ms, reading.available);
-            if lines_changed || resized {
-                gauge.set_lines(&self.world.kubelet_lines, has_floor(signal, layout).then_some(&config.floors));
-            }
-            self.reserves.credit(gauge, layout, config);
-            gauge.judge(config);
-        }
-    }
-
-    fn checkpoint(&mut self, at_ms: i64, readings: &Readings, on_disk: bool) {
-        for (signal, reading) in readings.iter().filter(|(signal, _)| signal.resource().is_on_disk() == on_disk) {
-            let acting = self.response.actions.iter().any(|action| action.signal == *signal);
-            let Some(gauge) = self.gauges.get_mut(signal).filter(|_| reading.is_possible()) else { continue };
-            // A signal with no line is kept only if it is the one that stands for its resource in `rank`.
-            if acting || !gauge.marks.is_empty() || has_floor(*signal, DiskLayout::Single) {
-                gauge
-                    .ledger
-                    .record(Checkpoint::new(at_ms, reading.available, self.world.holdings(*signal)), gauge.step());
-            }
-        }
+        let commands = context.commands;
+        working.reported = reported;
+        commands
     }
 }
 
-fn has_floor(signal: Signal, layout: DiskLayout) -> bool {
-    match signal {
-        Signal::RealMemory | Signal::RealPids | Signal::NodefsBytes | Signal::NodefsInodes => true,
-        Signal::ImagefsBytes | Signal::ImagefsInodes => layout != DiskLayout::Single,
-        _ => false,
+impl Working {
+    fn has_memory_breach(&self) -> bool {
+        self.judged.keys().any(|signal| signal.resource() == Resource::Memory)
+    }
+
+    /// Takes a breach through the stages, if the pods' figures are fresh and something is new.
+    fn judge(
+        &mut self,
+        context: &mut StepContext,
+        brakes: &Brakes,
+        signals: &BTreeMap<Signal, SignalState>,
+        breach: Breach,
+        history: &UsageHistory,
+        again: bool,
+    ) {
+        let (node, signal, nearness) = (context.node, breach.signal(), breach.nearness);
+        let Some(usage_ms) = history.latest().map(|sample| sample.at_ms) else { return };
+        let last = self.judged.get(&signal);
+        let is_new = again || last.is_none_or(|last| usage_ms > last.usage_ms || nearness > last.nearness);
+        if !is_new || context.now_ms - usage_ms > USAGE_FRESH_MS + node.measuring_ms(breach.resource()) {
+            return;
+        }
+        let attribution = self.attribute(node, &breach, history);
+        let is_past = breach.is_past_kubelets() && attribution.cause == Cause::Pods;
+        let crossed_by = if is_past { attribution.growers.clone() } else { BTreeMap::new() };
+        self.judged.insert(signal, Judged { usage_ms, nearness, crossed_by });
+
+        if let (Cause::Protected(pod), Resource::Memory) = (&attribution.cause, breach.resource()) {
+            self.protected.blame(&pod.id, context.now_ms);
+        }
+        if !self.trims.deal_with(context, signals, &breach, &attribution) {
+            let ranking = rank(node, breach.state, Some(breach.threshold), history, &attribution);
+            self.response.respond(context, brakes, breach, &attribution, &ranking);
+        }
+    }
+
+    /// What the readings show, and what they cannot: that a held pod would grow, and who took the signal where it is.
+    fn attribute(&self, node: &NodeState, breach: &Breach, history: &UsageHistory) -> Attribution {
+        let (state, resource) = (breach.state, breach.resource());
+        let material = Materiality::of(state, node);
+        let mut found = attribute(history, node, resource, material);
+        if found.cause == Cause::Nobody && !breach.is_soft() && (breach.room() < 0 || breach.left_ms() < LAST_MOMENT_MS)
+        {
+            let (pods, even_per_s) =
+                (state.material_part(LAST_MOMENT_PARTS), scale(state.step(), 1_000, LAST_MOMENT_STEP_MS));
+            found = attribute(history, node, resource, Materiality { pods, even_per_s: Some(even_per_s), ..material });
+        }
+        if let Cause::Protected(pod) = &found.cause
+            && resource == Resource::Memory
+            && self.protected.is_restarting(node, pod, BLAME_STEPS * state.step())
+        {
+            found = Attribution::default();
+        }
+        let crossed_by =
+            self.judged.get(&breach.signal()).filter(|_| found.cause == Cause::Nobody && breach.is_past_kubelets());
+        let crossed_by =
+            crossed_by.into_iter().flat_map(|judged| &judged.crossed_by).map(|(pod, growth)| (pod, *growth));
+        let holds = &self.response.holds;
+        let goes_on =
+            |(pod, _): &(&PodId, _)| history.gain(pod, history.present()).is_some_and(|gain| gain.amount.real > 0);
+        let waiting = self.response.actions.iter().filter_map(|action| action.waiting_cause(resource));
+        let known =
+            holds.released(resource).filter(goes_on).chain(waiting).chain(holds.held(resource)).chain(crossed_by);
+        found.add_growers(known.filter(|(pod, _)| node.pods.contains_key(*pod)));
+        // Past the limit people want a cause, and naming the host for less than usual costs no pod anything.
+        if found.cause == Cause::Nobody && breach.room() < 0 {
+            let closer = attribute(history, node, resource, Materiality { others: Some(material.pods), ..material });
+            return if matches!(closer.cause, Cause::Outside { .. }) { closer } else { found };
+        }
+        found
     }
 }
 
-/// The line that is due, if the pods' figures are good enough to decide by and have not been weighed already.
-fn ready(gauge: &Gauge, now_ms: i64) -> Option<&Mark> {
-    let (mark, checkpoint) = (gauge.due()?, gauge.ledger.latest()?);
-    let stood_still = (checkpoint.level - gauge.reading.available).abs() < gauge.step();
-    let age_ms = now_ms - checkpoint.at_ms;
-    let measured =
-        age_ms <= MEASURED_WITHIN_MS || (stood_still && gauge.signal.resource().is_on_disk() && age_ms <= 5_000);
-    let new = gauge.weighed_ms.is_none_or(|weighed_ms| checkpoint.at_ms > weighed_ms);
-    let settled = gauge.signal.resource().is_on_disk() || !gauge.ledger.has_just_leapt(gauge.step(), now_ms);
-    (gauge.is_fresh(now_ms) && measured && new && settled).then_some(mark)
+/// `amount × numerator / denominator`, without overflow.
+fn scale(amount: i64, numerator: i64, denominator: i64) -> i64 {
+    const LIMIT: i128 = 1 << 53;
+    (i128::from(amount) * i128::from(numerator) / i128::from(denominator.max(1))).clamp(-LIMIT, LIMIT) as i64
 }

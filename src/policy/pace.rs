@@ -1,29 +1,9 @@
 //! How soon to look again, and how closely. None of this decides anything, so a replay has no need of it.
 
-use super::State;
-use super::gauge::Gauge;
-use super::trend::scale;
-use crate::config::Config;
-use crate::model::{LineKind, Reading, Resource, Signal, Snapshot};
-
-const LONGEST_SLEEP_MS: i64 = 2_000;
-const LONGEST_GLANCING_MS: i64 = 30_000;
-/// While something waits on a timer: a census of new pods, the taint, a pod that was killed in place.
-const BUSY_GLANCING_MS: i64 = 5_000;
-const LONGEST_DISK_SLEEP_MS: i64 = 10_000;
-const SHORTEST_SLEEP_MS: i64 = 10;
-const SHORTEST_DISK_SLEEP_MS: i64 = 50;
-const CALM_CENSUS_MS: i64 = 120_000;
-const CALM_SURVEY_MS: i64 = 600_000;
-/// For a disk whose level has not moved, on a node whose pods have not changed.
-const STILL_SURVEY_MS: i64 = 3_600_000;
-/// Pods are measured at every step from this many steps above a line.
-const NEAR_STEPS: i64 = 20;
-const RECENT_MS: i64 = 100;
-const IMMINENT_MS: i64 = 20;
-/// Once a line is due they are measured at each such part of a step too, but no more often than this.
-pub(super) const DUE_PARTS: i64 = 4;
-pub(super) const DUE_EVERY_MS: i64 = 50;
+use super::thresholds::SignalState;
+use super::tuning::*;
+use super::{State, scale};
+use crate::model::{LineKind, Resource, Signal, Snapshot};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Pace {
@@ -44,153 +24,174 @@ pub enum SurveyNeed {
 
 impl State {
     /// `fill_bytes_per_s` is the fastest that this machine can take memory.
-    pub fn pace(&self, config: &Config, fill_bytes_per_s: i64) -> Pace {
-        let is_busy = self.world.census_ms < Some(self.pods_changed_ms) || self.response.has_timers();
+    pub fn pace(&self, fill_bytes_per_s: i64) -> Pace {
+        let is_busy = self.node.census_ms < Some(self.working.pods_changed_ms) || self.working.response.has_timers();
         let mut pace = Pace {
             sleep_ms: LONGEST_SLEEP_MS,
             glance_for_ms: if is_busy { BUSY_GLANCING_MS } else { LONGEST_GLANCING_MS },
             filesystems_every_ms: LONGEST_DISK_SLEEP_MS,
             survey: None,
         };
-        for gauge in self.gauges.values() {
-            let resource = gauge.signal.resource();
-            let acting = self.response.actions.iter().any(|action| action.resource() == resource);
-            let safe_ms = if acting { 0 } else { safe_sleep_ms(gauge, config, fill_bytes_per_s) };
-            let near = !resource.is_on_disk() && is_near(gauge, gauge.reading.available);
-            if acting || near || gauge.marks.iter().any(|mark| mark.due_ms.or(mark.crossed_ms).is_some()) {
+        for state in self.working.signals.values() {
+            let (is_acting, is_on_disk) = (self.is_acting_on(state.signal), state.resource().is_on_disk());
+            let is_watched = state.thresholds.iter().any(|it| it.watched_ms.or(it.crossed_ms).is_some());
+            let (shortest_ms, falling_ms) = match is_on_disk {
+                true => (SHORTEST_DISK_SLEEP_MS, FALLING_DISK_SLEEP_MS),
+                false => (SHORTEST_SLEEP_MS, FALLING_SLEEP_MS),
+            };
+            let safe_ms =
+                if is_acting { SHORTEST_SLEEP_MS } else { safe_sleep_ms(state, fill_bytes_per_s).max(shortest_ms) };
+            let mut sleep_ms = safe_ms.min(next_level_ms(state).max(falling_ms));
+            if !is_on_disk && self.working.now_ms > state.reading.at_ms && state.is_fresh(self.working.now_ms) {
+                sleep_ms = sleep_ms.min(LOST_READING_SLEEP_MS);
+            }
+            if is_acting || is_watched || (!is_on_disk && is_near(state, state.reading.available)) {
                 pace.glance_for_ms = 0;
             }
-            if acting {
-                pace.sleep_ms = pace.sleep_ms.min(SHORTEST_DISK_SLEEP_MS);
+            if is_on_disk {
+                pace.filesystems_every_ms = pace.filesystems_every_ms.min(sleep_ms);
+                pace.survey = pace.survey.max(self.survey_need(state));
             }
-            if resource.is_on_disk() {
-                pace.filesystems_every_ms = pace.filesystems_every_ms.min(safe_ms.max(SHORTEST_DISK_SLEEP_MS));
-                pace.survey = pace.survey.max(self.survey_need(gauge, acting));
-            } else {
-                pace.sleep_ms = pace.sleep_ms.min(safe_ms.max(SHORTEST_SLEEP_MS)).min(self.until_due_ms(gauge, config));
+            // The filesystems' own thread wakes the guard when they move, but not to confirm a reading.
+            if !is_on_disk || is_acting || is_watched {
+                let is_unconfirmed = state.thresholds.iter().any(|it| it.due_ms == Some(self.working.now_ms));
+                pace.sleep_ms = pace.sleep_ms.min(if is_unconfirmed && !is_on_disk { 0 } else { sleep_ms });
             }
         }
         pace
     }
 
     /// Whether to read every pod's cgroup along with these readings.
-    pub fn wants_census(&self, config: &Config, snapshot: &Snapshot) -> bool {
-        let Some(census_ms) = self.world.census_ms else { return true };
+    pub fn wants_census(&self, snapshot: &Snapshot) -> bool {
+        let Some(census_ms) = self.node.census_ms else { return true };
         let age_ms = snapshot.at_ms - census_ms;
-        let pods_changed = self.pods_changed_ms > census_ms;
-        let gauges = self.gauges.values().filter(|gauge| !gauge.signal.resource().is_on_disk());
+        let mut signals = self.working.signals.values().filter(|state| !state.resource().is_on_disk());
+        let is_imminent = |state: &SignalState| {
+            let is_judged =
+                self.working.judged.get(&state.signal).is_some_and(|it| it.nearness == super::Nearness::Due);
+            !is_judged && until_due_ms(state) <= IMMINENT_MS
+        };
         // A decision that is moments away is made on recent figures, and not kept waiting for new ones.
-        if age_ms < RECENT_MS
-            && !self.is_acting()
-            && gauges.clone().any(|it| self.until_due_ms(it, config) <= IMMINENT_MS)
-        {
+        if age_ms < URGENT_USAGE_MS && !self.is_acting() && signals.clone().any(is_imminent) {
             return false;
         }
-        age_ms >= if pods_changed { 5_000 } else { CALM_CENSUS_MS }
-            || gauges.into_iter().any(|gauge| {
-                let acting = self.response.actions.iter().any(|action| action.signal == gauge.signal);
-                let level = snapshot.readings.get(&gauge.signal).map(|reading| reading.available);
-                level.and_then(|level| measure_within_ms(gauge, level, acting)).is_some_and(|ms| age_ms >= ms)
+        age_ms >= if self.working.pods_changed_ms > census_ms { NEW_PODS_USAGE_MS } else { CALM_USAGE_MS }
+            || signals.any(|state| {
+                let level = snapshot.readings.get(&state.signal).map(|reading| reading.available);
+                level.and_then(|level| self.measure_within_ms(state, level)).is_some_and(|ms| age_ms >= ms)
             })
     }
 
     /// Whether the last census is too old to show to people.
     pub fn census_is_stale(&self, snapshot: &Snapshot) -> bool {
-        let moved = |(signal, reading): (&Signal, &Reading)| {
-            let gauge = self.gauges.get(signal).filter(|_| !signal.resource().is_on_disk())?;
-            steps_moved(gauge, reading.available)
+        let has_moved = |state: &SignalState| {
+            let moved = snapshot.readings.get(&state.signal).and_then(|it| self.moved(state, it.available));
+            !state.resource().is_on_disk() && moved >= Some(state.step())
         };
-        self.world.census_ms < Some(self.pods_changed_ms)
-            || snapshot.readings.iter().filter_map(moved).any(|steps| steps > 0)
+        self.node.census_ms < Some(self.working.pods_changed_ms) || self.working.signals.values().any(has_moved)
     }
 
     /// Whether to read the signs of thrashing along with a census.
     pub fn wants_strain(&self, now_ms: i64) -> bool {
-        self.is_near_a_line(Signal::RealMemory) && self.reserves.wants_counters(now_ms)
+        self.is_near_a_line(Signal::RealMemory) && self.working.credits.wants_counters(now_ms)
     }
 
     pub fn is_near_a_line(&self, signal: Signal) -> bool {
-        self.gauges.get(&signal).is_some_and(|gauge| is_near(gauge, gauge.reading.available))
+        self.working.signals.get(&signal).is_some_and(|state| is_near(state, state.reading.available))
     }
 
-    /// When a line comes due at the present rate, or at once if one just has and a second reading must confirm it.
-    fn until_due_ms(&self, gauge: &Gauge, config: &Config) -> i64 {
-        let each = gauge.marks.iter().filter_map(|mark| match mark.due_ms {
-            Some(due_ms) => (due_ms == self.now_ms && gauge.weighed_ms.is_none()).then_some(0),
-            None if mark.kind == LineKind::Soft => None,
-            // Half of it, since the rate is an average and may be rising.
-            None => gauge.reached_in_ms(gauge.headroom(mark) - gauge.margin(config)).map(|ms| (ms / 2).max(2)),
-        });
-        each.min().unwrap_or(i64::MAX)
+    fn is_acting_on(&self, signal: Signal) -> bool {
+        self.working.response.actions.iter().any(|action| action.watches(signal))
     }
 
-    fn survey_need(&self, gauge: &Gauge, acting: bool) -> Option<SurveyNeed> {
-        let Some(survey) = &self.world.survey else { return Some(SurveyNeed::Routine) };
-        let (age_ms, cost_ms) = (self.now_ms - survey.finished_ms, survey.finished_ms - survey.started_ms);
-        let level = gauge.reading.available;
-        let Some(within_ms) = measure_within_ms(gauge, level, acting) else {
-            let changed = self.pods_changed_ms > survey.started_ms
-                || is_near(gauge, level)
-                || steps_moved(gauge, level) > Some(0);
-            return (age_ms >= if changed { CALM_SURVEY_MS } else { STILL_SURVEY_MS }).then_some(SurveyNeed::Routine);
+    /// How far the signal is from where it was when the pods were last measured, if they ever were.
+    fn moved(&self, state: &SignalState, level: i64) -> Option<i64> {
+        Some((self.usage.get(&state.signal)?.latest()?.available - level).abs())
+    }
+
+    /// How old the pods' figures may get with the signal at this level, if there is any reason to renew them.
+    fn measure_within_ms(&self, state: &SignalState, level: i64) -> Option<i64> {
+        let headroom = level - state.thresholds.first()?.level;
+        let moved = self.moved(state, level).unwrap_or(i64::MAX);
+        let is_watched = state.thresholds.iter().any(|threshold| threshold.watched_ms.is_some());
+        let is_due_soon = until_due_ms(state) <= USAGE_FRESH_MS + 2 * self.node.measuring_ms(state.resource());
+        let is_judged = self.working.judged.get(&state.signal).is_some_and(|it| it.nearness == super::Nearness::Due);
+        if moved >= state.step() && is_near(state, level) || (is_due_soon && moved >= state.material()) {
+            Some(0)
+        } else if self.is_acting_on(state.signal) || (is_due_soon && (!is_judged || moved >= state.material() / 2)) {
+            Some(URGENT_USAGE_MS)
+        } else if is_watched {
+            Some(WATCHED_USAGE_MS)
+        } else {
+            let is_unsettled = headroom < state.share(WATCH_PPM) && moved > state.material() / SETTLE_PARTS;
+            (is_unsettled || moved / FAR_STEPS >= state.step()).then_some(SETTLE_MS)
+        }
+    }
+
+    fn survey_need(&self, state: &SignalState) -> Option<SurveyNeed> {
+        let Some(survey) = &self.node.survey else { return Some(SurveyNeed::Routine) };
+        let (age_ms, cost_ms) = (self.working.now_ms - survey.finished_ms, survey.finished_ms - survey.started_ms);
+        let level = state.reading.available;
+        let moved = self.moved(state, level).unwrap_or(0);
+        let Some(within_ms) = self.measure_within_ms(state, level) else {
+            let changed =
+                self.working.pods_changed_ms > survey.started_ms || is_near(state, level) || moved >= state.step();
+            return (age_ms >= if changed { CALM_SCAN_MS } else { STILL_SCAN_MS }).then_some(SurveyNeed::Routine);
         };
-        let near = acting || is_near(gauge, level);
+        let is_acting = self.is_acting_on(state.signal);
+        let is_urgent = is_acting || is_near(state, level);
+        let is_still = moved <= state.material() / SETTLE_PARTS && state.falling_per_s() == 0;
         let rest_ms = match within_ms {
             0 => 0,
-            _ if acting => cost_ms.max(250),
-            _ if gauge.weighed_ms.is_some() && gauge.trend.falling_per_s() == 0 => (10 * cost_ms).max(10_000),
-            _ if near => within_ms,
-            _ => (10 * cost_ms).max(within_ms),
+            _ if is_acting => cost_ms.max(within_ms),
+            WATCHED_USAGE_MS if is_still && self.working.judged.contains_key(&state.signal) => {
+                (SCAN_REST_TIMES * cost_ms).max(STILL_BREACH_SCAN_MS)
+            }
+            _ if is_urgent => within_ms,
+            _ => (SCAN_REST_TIMES * cost_ms).max(within_ms),
         };
-        let urgent =
-            if gauge.signal.resource() == Resource::Inodes { SurveyNeed::InodesNow } else { SurveyNeed::AllNow };
-        (age_ms >= rest_ms).then_some(if near { urgent } else { SurveyNeed::Routine })
+        let urgent = if state.resource() == Resource::Inodes { SurveyNeed::InodesNow } else { SurveyNeed::AllNow };
+        (age_ms >= rest_ms).then_some(if is_urgent { urgent } else { SurveyNeed::Routine })
     }
 }
 
-fn is_near(gauge: &Gauge, level: i64) -> bool {
-    gauge.marks.iter().any(|mark| level - mark.level < NEAR_STEPS * gauge.step())
+fn is_near(state: &SignalState, level: i64) -> bool {
+    state.thresholds.iter().any(|threshold| level - threshold.level < NEAR_STEPS * state.step())
 }
 
-/// Since the pods were last measured, if they ever were.
-fn steps_moved(gauge: &Gauge, level: i64) -> Option<i64> {
-    Some((gauge.ledger.latest()?.level - level).abs() / gauge.step())
+/// When a threshold comes due at the present rate.
+fn until_due_ms(state: &SignalState) -> i64 {
+    let each = state.thresholds.iter().filter_map(|threshold| match threshold.due_ms {
+        Some(_) => Some(0),
+        None if threshold.kind == LineKind::Soft => None,
+        None => state.falls_in_ms(state.until_due(threshold)),
+    });
+    each.min().unwrap_or(i64::MAX)
 }
 
-/// How old the pods' figures may get with the signal at this level, if there is any reason to renew them.
-fn measure_within_ms(gauge: &Gauge, level: i64, acting: bool) -> Option<i64> {
-    if gauge.marks.is_empty() {
-        return None;
-    }
-    let moved_steps = steps_moved(gauge, level).unwrap_or(i64::MAX);
-    if moved_steps >= 1 && is_near(gauge, level) {
-        Some(0)
-    } else if acting {
-        Some(100)
-    } else if gauge.marks.iter().any(|mark| mark.due_ms.is_some()) {
-        let fell = gauge.ledger.latest().is_some_and(|it| it.level - level >= gauge.step() / DUE_PARTS);
-        Some(match gauge.weighed_ms {
-            None => 100,
-            Some(_) if fell && !gauge.signal.resource().is_on_disk() => DUE_EVERY_MS,
-            Some(_) => 500,
-        })
-    } else {
-        (moved_steps >= 8).then_some(1_000)
-    }
+/// A part of the time to the next level that calls for something, since the rate is an average and may be rising.
+fn next_level_ms(state: &SignalState) -> i64 {
+    let distances = state.thresholds.iter().filter(|it| it.kind != LineKind::Soft).map(|threshold| {
+        let room = state.available(threshold) - threshold.limit();
+        [state.until_due(threshold) / 2, room / 8].into_iter().find(|&distance| distance > 0).unwrap_or(state.step())
+    });
+    let rate = state.demand_per_s();
+    distances.min().filter(|_| rate > 0).map_or(i64::MAX, |distance| scale(distance, 1_000, rate))
 }
 
-/// How long the fastest possible growth would take to get close to a line.
-fn safe_sleep_ms(gauge: &Gauge, config: &Config, fill_bytes_per_s: i64) -> i64 {
+/// How long the fastest possible growth would take to get close to a threshold.
+fn safe_sleep_ms(state: &SignalState, fill_bytes_per_s: i64) -> i64 {
     // Creating a file or a task costs about as much as faulting in this much memory.
-    let worst_per_s = match gauge.signal.resource() {
+    let worst_per_s = match state.resource() {
         Resource::Memory | Resource::Disk => fill_bytes_per_s,
         Resource::Inodes => fill_bytes_per_s >> 16,
         Resource::Pids => fill_bytes_per_s >> 20,
     };
-    let distances = gauge.marks.iter().filter(|mark| mark.kind != LineKind::Soft).map(|mark| {
-        let headroom = gauge.headroom(mark);
-        let distance = (headroom - gauge.max_margin(config)).max(headroom.abs() / 4);
-        if mark.kind == LineKind::Floor && headroom < 0 { distance.min(gauge.reading.available / 4) } else { distance }
+    let distances = state.thresholds.iter().filter(|it| it.kind != LineKind::Soft).map(|threshold| {
+        let headroom = state.headroom(threshold);
+        let distance = (headroom - state.share(WATCH_PPM)).max(headroom.abs() / 4);
+        let is_under_floor = threshold.kind == LineKind::Floor && headroom < 0;
+        if is_under_floor { distance.min(state.reading.available / 4) } else { distance }
     });
     distances.min().map_or(i64::MAX, |distance| scale(distance, 1_000, worst_per_s))
 }

@@ -1,165 +1,257 @@
-//! Everything that the guard has under way, and what it has changed on the node.
+//! Everything that the guard has under way: it begins the actions that are selected, moves them on and ends them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::action::{Action, Ending, Removal};
+use super::action::{Action, Ending, Phase, Route};
+use super::attribution::{Attribution, Cause, UsageHistory};
 use super::brakes::Brakes;
-use super::choice::Candidate;
-use super::gauge::Gauge;
+use super::context::StepContext;
+use super::explain::{evidence, merits, situation};
+use super::holds::{HoldSet, Holds};
 use super::relapse::Relapses;
-use super::trim::Trims;
-use super::turn::Turn;
-use super::wards::Wards;
+use super::selection::{Candidate, EvictionFailure, Facts, Failures, Ranking, Selection, UnderWay, select};
+use super::thresholds::{Breach, Nearness, SignalState};
+use super::tuning::{HOLD_MS, HOLD_WARNING_MS};
 use crate::model::text::{duration, printable};
-use crate::model::{Command, Happening, Obstacle, Outcome, PodId, Resource, Rung, Signal, Verdict};
-
-/// Why the last attempt on a pod came to nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Rebuff {
-    Budget,
-    Api,
-    NoRelief,
-}
+use crate::model::{Command, Happening, Obstacle, Outcome, PodId, Rung, Signal, Verdict};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Response {
     pub actions: Vec<Action>,
-    pub brakes: Brakes,
-    pub trims: Trims,
-    pub wards: Wards,
-    pub steer_until_ms: Option<i64>,
+    pub holds: Holds,
+    /// The pods that could not be stopped, while they and the shortage last.
+    pub unsolved: BTreeMap<PodId, (Signal, String)>,
+    failures: Failures,
     relapses: Relapses,
-    rebuffs: BTreeMap<PodId, (Rebuff, i64)>,
-    /// When the API server last left an eviction unanswered, unless it has answered one since.
-    unanswered_ms: Option<i64>,
-    held: BTreeSet<(PodId, Resource)>,
-    steering: bool,
+    steer_until_ms: Option<i64>,
+    is_steering: bool,
 }
 
 impl Response {
-    pub fn is_victim(&self, pod: &PodId) -> bool {
-        self.actions.iter().any(|action| action.pod.id == *pod)
-    }
-
-    /// A rebuff that still puts the pod behind the others.
-    pub fn rebuff(&self, candidate: &Candidate, now_ms: i64) -> Option<Rebuff> {
-        let own = self.rebuffs.get(&candidate.pod.id).filter(|&&(rebuff, at_ms)| {
-            now_ms - at_ms < if rebuff == Rebuff::NoRelief || !candidate.is_growing() { 30_000 } else { 5_000 }
-        });
-        // A silent server may still act on each request when it returns, so it is not asked for one pod after another.
-        let silent = !candidate.is_growing() && self.unanswered_ms.is_some_and(|at_ms| now_ms - at_ms < 30_000);
-        own.map(|&(rebuff, _)| rebuff).or(silent.then_some(Rebuff::Api))
-    }
-
     pub fn has_timers(&self) -> bool {
-        self.steer_until_ms.is_some() || !self.relapses.is_empty()
+        self.steer_until_ms.is_some() || !self.relapses.is_empty() || !self.unsolved.is_empty()
     }
 
-    pub fn was_rebuffed(&self, pod: &PodId) -> bool {
-        self.rebuffs.get(pod).is_some_and(|&(rebuff, _)| rebuff != Rebuff::NoRelief)
+    pub fn on_signalled(&mut self, pod: &PodId, now_ms: i64) {
+        self.actions.iter_mut().filter(|it| it.pod.id == *pod).for_each(|action| action.on_signalled(now_ms));
     }
 
-    /// Returns an action whose victim the API server would not evict, to be decided again.
-    pub fn hear(&mut self, turn: &mut Turn, outcome: &Outcome) -> Option<Action> {
+    pub fn on_outcome(&mut self, context: &mut StepContext, brakes: &mut Brakes, outcome: &Outcome) {
+        let (id, now_ms, is_done) = (&outcome.pod, context.now_ms, outcome.verdict == Verdict::Done);
         match outcome.rung {
-            Rung::Trim => self.trims.hear(outcome, turn.now_ms),
             Rung::Evict => {
-                self.unanswered_ms = (outcome.verdict == Verdict::Unanswered).then_some(turn.now_ms);
-                self.relapses.hear(turn, outcome);
+                self.failures.on_eviction(outcome, now_ms);
+                self.relapses.on_outcome(context, outcome);
             }
-            Rung::Hold if outcome.verdict != Verdict::Done => {
-                let holders = self.actions.iter_mut().filter(|action| action.resource() == outcome.resource);
-                holders.for_each(|action| action.lose_hold(&outcome.pod));
-            }
+            Rung::Hold if !is_done => self.holds.rest(id, now_ms),
+            Rung::Signal if is_done => self.holds.end_rest(id),
             _ => {}
         }
-        let index = self.actions.iter().position(|action| action.pod.id == outcome.pod)?;
+        let Some(index) = self.actions.iter().position(|action| action.pod.id == *id) else { return };
         let action = &mut self.actions[index];
-        action.hear(outcome, turn.now_ms);
-        if outcome.rung != Rung::Evict || action.is_accepted() {
-            return None;
+        let was_touched = action.is_touched();
+        action.on_outcome(outcome, now_ms);
+        // A request that timed out may yet be carried out, so no second steady pod is asked for.
+        let may_make_room = !action.is_cause() && outcome.verdict == Verdict::Unanswered;
+        if (action.is_touched() || may_make_room) && !was_touched {
+            brakes.count_victim(context.node, &action.pod, action.replicas.clone(), &action.makes_room_for, now_ms);
         }
-        let refused = outcome.verdict == Verdict::Refused;
-        let (rebuff, obstacle) =
-            if refused { (Rebuff::Budget, Obstacle::Budget) } else { (Rebuff::Api, Obstacle::Api) };
-        self.rebuffs.insert(outcome.pod.clone(), (rebuff, turn.now_ms));
-        let who =
-            if refused { "Its disruption budget refused the eviction of" } else { "The API server did not evict" };
-        turn.mention(Happening::Blocked(obstacle), action.resource(), Some(&action.pod), || {
-            format!("{who} {}: {}", action.pod.api, printable(&outcome.detail))
+        let Some(failure) = EvictionFailure::of(outcome.verdict).filter(|_| outcome.rung == Rung::Evict) else {
+            return;
+        };
+        let (obstacle, verb) = match failure {
+            EvictionFailure::Refused => (Obstacle::Budget, "refused to"),
+            EvictionFailure::Unanswered | EvictionFailure::NoRelief => (Obstacle::Api, "did not"),
+        };
+        context.report_once(Happening::Blocked(obstacle), action.resource(), Some(&action.pod), || {
+            format!("The API server {verb} evict {}: {}", action.pod.api, printable(&outcome.detail))
         });
-        // Another pod would meet the same silent server, so a grower is kept.
-        let keep = action.stopped.is_some() || action.is_forced() || (!refused && action.growing);
-        (!keep).then(|| self.actions.remove(index))
+        // A steady pod is asked for once. Only the cause is worth waiting for.
+        if action.is_cause() {
+            self.failures.add_cause(id, action.resource(), now_ms);
+        } else if !action.is_touched() {
+            self.actions.remove(index);
+        }
     }
 
-    /// Moves every action on, and ends those that are over.
-    pub fn advance(&mut self, turn: &mut Turn, gauges: &BTreeMap<Signal, Gauge>) {
+    /// Selects, and carries the selection out. `report` says the same and does nothing.
+    pub fn respond(
+        &mut self,
+        context: &mut StepContext,
+        brakes: &Brakes,
+        breach: Breach,
+        attribution: &Attribution,
+        ranking: &Ranking,
+    ) {
+        let node = context.node;
+        // A victim that grows in two resources is the answer to both.
+        let bears_on =
+            |it: &Action| node.are_alike(it.signal, breach.signal()) || attribution.growers.contains_key(&it.pod.id);
+        let is_replaceable = |it: &Action| it.phase == Phase::Refused && bears_on(it);
+        let settled = || self.actions.iter().filter(|it| bears_on(it) && !is_replaceable(it));
+        let is_overdue = |pod: &&PodId| self.holds.held_for_ms(pod, context.now_ms) >= Some(HOLD_MS - HOLD_WARNING_MS);
+        let relief = |action: &Action| match ranking.all().find(|it| it.pod.id == action.pod.id) {
+            Some(victim) if !node.are_alike(action.signal, breach.signal()) => {
+                victim.frees() * action.relief_on_its_way().signum()
+            }
+            _ => action.relief_on_its_way(),
+        };
+        let under_way = UnderWay {
+            victims: settled().map(|action| action.pod.id.clone()).collect(),
+            relief: settled().map(relief).sum(),
+            is_making_room: !self.actions.iter().all(Action::is_cause),
+            overdue: attribution.growers.keys().filter(is_overdue).cloned().collect(),
+        };
+        let facts = Facts { breach, attribution, ranking, under_way: &under_way, failures: &self.failures, brakes };
+        let selection = select(context, &facts);
+        let is_time = breach.nearness == Nearness::Due || matches!(selection, Selection::Stop(_));
+        let is_reported = match selection {
+            Selection::Wait => false,
+            Selection::Decline { obstacle, pod, why } => {
+                let message = || format!("Not acting, although {}: {why}.", situation(&breach));
+                context.report_once(Happening::Blocked(obstacle), breach.resource(), pod.as_deref(), message)
+            }
+            Selection::Stop(victim) if self.actions.iter().any(|action| action.pod.id == victim.pod.id) => false,
+            Selection::Stop(victim) => {
+                let (is_cache, returns) =
+                    (attribution.cause == Cause::Cache, brakes.returns(&victim.pod, context.now_ms));
+                let mut action = Action::new(context, &breach, &victim, ranking, is_cache, returns);
+                let replaced = self.actions.extract_if(.., |it| is_replaceable(it));
+                action.holds = replaced.flat_map(|action| action.holds).collect();
+                self.begin(context, &breach, &victim, action)
+            }
+        };
+        if is_reported {
+            context.attach_evidence(evidence(node, breach.state, attribution, ranking));
+        }
+        for action in self.actions.iter_mut().filter(|it| is_time && bears_on(it)) {
+            action.add_thresholds(&breach, attribution, ranking);
+        }
+    }
+
+    /// Says whether it was reported.
+    fn begin(&mut self, context: &mut StepContext, breach: &Breach, victim: &Candidate, action: Action) -> bool {
+        let (pod, resource) = (&*victim.pod, breach.resource());
+        let evicts = action.route == Route::Evict && !action.is_deleted;
+        let message = |verb| format!("{verb} {}: {}; {}.", pod.api, situation(breach), merits(victim, resource));
+        if context.is_dry() {
+            let verb = if evicts { "Would evict" } else { "Would stop" };
+            return context.report_once(Happening::WouldAct, resource, Some(pod), || message(verb));
+        }
+        if evicts {
+            self.steer_until_ms = Some(context.now_ms + context.config.timing.steer_for.as_millis() as i64);
+        }
+        self.actions.push(action);
+        // A pod that was turned down a moment ago is tried again without another announcement.
+        let is_news = self.failures.of(&pod.id, context.now_ms).is_none();
+        if is_news {
+            context.report(
+                Happening::Decided,
+                resource,
+                Some(pod),
+                message(if evicts { "Evicting" } else { "Stopping" }),
+            );
+        }
+        is_news
+    }
+
+    /// Ends the actions that are over, and says whether there were any.
+    pub fn end_actions(
+        &mut self,
+        context: &mut StepContext,
+        brakes: &mut Brakes,
+        signals: &BTreeMap<Signal, SignalState>,
+        usage: &mut BTreeMap<Signal, UsageHistory>,
+    ) -> bool {
+        let before = self.actions.len();
         for mut action in std::mem::take(&mut self.actions) {
-            if let Some(latest) = turn.world.pods.get(&action.pod.id) {
+            if let Some(latest) = context.node.pods.get(&action.pod.id) {
                 action.pod = latest.clone();
             }
             // A pause, or new settings, can put a victim out of reach half-way.
-            if turn.is_dry() || action.pod.protection.is_some() {
+            if context.is_dry() || action.pod.protection.is_some() {
                 continue;
             }
-            action.held.retain(|id| {
-                turn.may(Rung::Hold) && turn.world.pods.get(id).is_none_or(|pod| pod.protection.is_none())
-            });
-            let ending = action.advance(turn, gauges);
-            if !action.counted && (action.is_accepted() || action.stopped.is_some()) {
-                action.counted = true;
-                self.rebuffs.remove(&action.pod.id);
-                self.brakes.count_victim(&action.pod, action.growing, turn.now_ms);
-            }
-            match ending {
+            match action.review(context, &signals[&action.signal], usage.entry(action.signal).or_default(), &self.holds)
+            {
                 None => self.actions.push(action),
                 Some(Ending::Needless) => {}
-                Some(Ending::Relieved { measured }) => self.conclude(turn, &action, true, measured),
-                Some(Ending::Unrelieved { measured }) => self.conclude(turn, &action, false, measured),
+                Some(Ending::Unsolved) => self.give_up(context, &action),
+                Some(ending) => {
+                    // What it takes after a restart is growth again, not a return to its usual size.
+                    usage.values_mut().for_each(|history| history.forget_peak(&action.pod.id));
+                    self.conclude(context, brakes, &action, ending == Ending::Relieved);
+                }
             }
         }
+        self.actions.len() < before
     }
 
-    fn conclude(&mut self, turn: &mut Turn, action: &Action, relieved: bool, measured: i64) {
-        let (resource, predicted) = (action.resource(), action.predicted);
-        self.brakes.count_ending(resource, relieved, turn.now_ms);
+    /// Moves every action on.
+    pub fn advance(&mut self, context: &mut StepContext, signals: &BTreeMap<Signal, SignalState>) {
+        self.actions.iter_mut().for_each(|action| action.advance(context, signals, &self.holds));
+        let is_short = |signal| signals[&signal].thresholds.iter().any(|it| it.watched_ms.is_some());
+        let stays = |pod: &PodId| context.node.pods.get(pod).is_some_and(|pod| pod.deleted_by_unix_ms.is_none());
+        self.unsolved.retain(|pod, (signal, _)| is_short(*signal) && stays(pod));
+        self.settle(context);
+    }
+
+    fn give_up(&mut self, context: &mut StepContext, action: &Action) {
+        let (pod, resource) = (&action.pod, action.resource());
+        let was_held = self.holds.held_for_ms(&pod.id, context.now_ms).is_some();
+        if was_held {
+            self.holds.rest(&pod.id, context.now_ms);
+        }
+        let why =
+            if action.phase == Phase::Refused { "its eviction is refused" } else { "the API server does not evict it" };
+        let hold = if was_held { ", and its hold has run out" } else { "" };
+        let problem = format!(
+            "{} is running the node out of {resource} and cannot be stopped: {why}{hold}. Delete the pod, or kubelet will pick its own victim",
+            pod.api
+        );
+        context.report_once(Happening::Blocked(Obstacle::Unsolved), resource, Some(pod), || format!("{problem}."));
+        self.unsolved.insert(pod.id.clone(), (action.signal, problem));
+    }
+
+    fn conclude(&mut self, context: &mut StepContext, brakes: &mut Brakes, action: &Action, relieved: bool) {
+        let (resource, now_ms) = (action.resource(), context.now_ms);
+        let (predicted, measured) = (action.relief.predicted, action.relief.measured());
+        self.holds.forget(&action.pod.id);
+        brakes.count_ending(resource, relieved, now_ms);
         if !relieved {
-            self.rebuffs.insert(action.pod.id.clone(), (Rebuff::NoRelief, turn.now_ms));
+            self.failures.add(&action.pod.id, EvictionFailure::NoRelief, now_ms);
         }
-        if action.stopped.is_some() && action.removal == Removal::Open {
-            self.relapses.count_kill(&action.pod.id, resource, turn.now_ms);
+        if action.signalled_ms.is_some() && !action.is_deleted && action.route != Route::InPlace {
+            self.relapses.count_kill(&action.pod.id, resource, now_ms);
         }
-        let (freed, expected) = (resource.amount(measured), resource.show(predicted));
-        let took = duration(turn.now_ms - action.started_ms);
+        let (freed, expected, took) =
+            (resource.amount(measured), resource.show(predicted), duration(now_ms - action.started_ms));
         let only = if relieved { "" } else { "only " };
         let message = format!("{} gave back {only}{freed} within {took}; {expected} was predicted.", action.pod.api);
-        turn.report(Happening::Ended { relieved, predicted, measured }, resource, Some(&action.pod), message);
+        context.report(Happening::Ended { relieved, predicted, measured }, resource, Some(&action.pod), message);
     }
 
-    /// Brings holds and the taint in line with the actions. Going by difference means that nothing is left behind
-    /// however an action ends, and that a hold passes from one action to the next without a gap.
-    pub fn settle(&mut self, turn: &mut Turn) {
+    /// Brings the taint and the holds in line with the actions.
+    fn settle(&mut self, context: &mut StepContext) {
         let actions = &self.actions;
-        self.relapses.follow_up(turn, |pod| actions.iter().any(|action| action.pod.id == *pod));
-        self.rebuffs.retain(|_, (_, at_ms)| turn.now_ms - *at_ms < 60_000);
-
-        let wanted = actions.iter().flat_map(|action| action.held.iter().map(|pod| (pod.clone(), action.resource())));
-        let wanted: BTreeSet<_> = wanted.collect();
-        let mut first: Vec<_> =
-            wanted.difference(&self.held).cloned().map(|(pod, resource)| Command::Hold { pod, resource }).collect();
-        turn.commands
-            .extend(self.held.difference(&wanted).cloned().map(|(pod, resource)| Command::Release { pod, resource }));
-        self.held = wanted;
-
-        self.steer_until_ms = self.steer_until_ms.filter(|&until_ms| turn.now_ms < until_ms && turn.may(Rung::Steer));
-        if self.steering != self.steer_until_ms.is_some() {
-            self.steering = !self.steering;
-            first.push(Command::Steer(self.steering));
+        self.relapses.follow_up(context, |pod| actions.iter().any(|action| action.pod.id == *pod));
+        self.steer_until_ms =
+            self.steer_until_ms.filter(|&until_ms| context.now_ms < until_ms && context.may(Rung::Steer));
+        if self.is_steering != self.steer_until_ms.is_some() {
+            self.is_steering = !self.is_steering;
+            // It has to be there before the replacement is scheduled.
+            context.commands.insert(0, Command::Steer(self.is_steering));
         }
-        // Holds cannot wait, and the taint has to be there before the replacement is scheduled.
-        turn.commands.splice(..0, first);
+        let mut wanted = HoldSet::new();
+        for action in actions {
+            // Only its own action knows whether a victim may be frozen.
+            let is_free = |pod: &PodId| action.pod.id == *pod || actions.iter().all(|other| other.pod.id != *pod);
+            for (pod, kinds) in action.holds.iter().filter(|(pod, _)| is_free(pod)) {
+                wanted.entry(pod.clone()).or_default().extend(kinds);
+            }
+        }
+        self.holds.settle(context, wanted);
     }
 }

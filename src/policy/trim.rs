@@ -4,14 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::gauge::Gauge;
-use super::turn::Turn;
-use crate::model::{Command, Happening, MemoryUsage, Outcome, Pod, PodId, Resource, Verdict, text};
-
-/// A trim that has not ended by now is no longer waited for.
-const PATIENCE_MS: i64 = 3_000;
-/// A pod whose trim did no good is left alone for this long.
-const REST_MS: i64 = 60_000;
+use super::attribution::{Attribution, Cause};
+use super::context::StepContext;
+use super::thresholds::{Breach, Nearness, SignalState};
+use super::tuning::{TRIM_FRUITLESS, TRIM_LEAST_STEPS, TRIM_MS, TRIM_PATIENCE_MS, TRIM_REST_MS, WATCH_PPM};
+use crate::model::{Command, Happening, MemoryUsage, Outcome, Pod, PodId, Resource, Rung, Signal, Verdict, text};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Trims(BTreeMap<PodId, Trim>);
@@ -37,59 +34,86 @@ impl Trim {
 }
 
 impl Trims {
-    pub fn hear(&mut self, outcome: &Outcome, now_ms: i64) {
+    pub fn on_outcome(&mut self, outcome: &Outcome, now_ms: i64) {
         if let Some(trim) = self.0.get_mut(&outcome.pod) {
             (trim.ended_ms, trim.failed) = (Some(now_ms), outcome.verdict != Verdict::Done);
         }
     }
 
+    /// Whether trimming deals with this breach for now. It does when only kubelet's figure is short.
+    pub fn deal_with(
+        &mut self,
+        context: &mut StepContext,
+        signals: &BTreeMap<Signal, SignalState>,
+        breach: &Breach,
+        attribution: &Attribution,
+    ) -> bool {
+        let memory_is_ample = signals.get(&Signal::RealMemory).is_some_and(|real| {
+            let is_far = |floor| real.headroom(floor) > 2 * real.share(WATCH_PPM);
+            real.is_fresh(context.now_ms) && real.thresholds.iter().all(is_far)
+        });
+        // A burst leaves no time for one. A soft threshold may well be left again.
+        let is_time = match attribution.cause {
+            _ if breach.is_soft() => breach.nearness == Nearness::Due,
+            Cause::Pods => breach.left_ms() > TRIM_MS,
+            _ => true,
+        };
+        matches!(breach.signal(), Signal::Memory | Signal::AllocatableMemory)
+            && matches!(attribution.cause, Cause::Pods | Cause::Cache | Cause::Nobody)
+            && memory_is_ample
+            && is_time
+            && context.counts_on(Rung::Trim)
+            && (self.is_busy(context) || self.start(context, breach))
+    }
+
     /// Whether a trim is under way, or has not been measured yet.
-    pub fn is_busy(&self, turn: &Turn) -> bool {
-        let unmeasured = |trim: &Trim| trim.ended_ms.is_none_or(|ended_ms| turn.world.census_ms <= Some(ended_ms));
-        self.0.values().any(|trim| turn.now_ms - trim.at_ms < PATIENCE_MS && unmeasured(trim))
+    fn is_busy(&self, context: &StepContext) -> bool {
+        let unmeasured = |trim: &Trim| trim.ended_ms.is_none_or(|ended_ms| context.node.census_ms <= Some(ended_ms));
+        self.0.values().any(|trim| context.now_ms - trim.at_ms < TRIM_PATIENCE_MS && unmeasured(trim))
     }
 
     /// Trims the best pod, and says whether there was one.
-    pub fn start(&mut self, turn: &mut Turn, gauge: &Gauge, headroom: i64) -> bool {
-        let (world, now_ms) = (turn.world, turn.now_ms);
-        self.0.retain(|_, trim| now_ms - trim.at_ms < REST_MS);
+    fn start(&mut self, context: &mut StepContext, breach: &Breach) -> bool {
+        let state = breach.state;
+        let (node, now_ms) = (context.node, context.now_ms);
+        self.0.retain(|_, trim| now_ms - trim.at_ms < TRIM_REST_MS);
         let spent = |pod: &Pod, memory| {
-            self.0.get(&pod.id).is_some_and(|it| it.failed || it.fruitless >= 3 || it.did_harm(memory))
+            self.0.get(&pod.id).is_some_and(|it| it.failed || it.fruitless >= TRIM_FRUITLESS || it.did_harm(memory))
         };
-        let pods = world.pods.values().filter(|pod| pod.protection.is_none());
-        let pods: Vec<_> = pods.filter_map(|pod| Some((pod, world.memory(&pod.id)?))).collect();
+        let pods = node.pods.values().filter(|pod| pod.protection.is_none());
+        let pods: Vec<_> = pods.filter_map(|pod| Some((pod, node.memory(&pod.id)?))).collect();
         let over_request = |pod: &Pod, memory: &MemoryUsage| memory.working_set > pod.requests.memory_bytes;
         let best = (pods.iter())
-            .filter(|(pod, memory)| memory.active_cache >= 4 * gauge.step() && !spent(pod, memory))
+            .filter(|(pod, memory)| memory.active_cache >= TRIM_LEAST_STEPS * state.step() && !spent(pod, memory))
             .max_by_key(|(pod, memory)| (over_request(pod, memory), memory.active_cache))
-            .filter(|(pod, memory)| over_request(pod, memory) || world.protected_is_next(gauge.signal));
+            .filter(|(pod, memory)| over_request(pod, memory) || node.protected_is_next(state.signal));
         let Some(&(pod, memory)) = best else { return false };
 
-        let wanted_bytes =
-            (2 * gauge.max_margin(turn.config).max(4 * gauge.step()) - headroom).min(memory.active_cache);
+        // Enough to take the signal well out of the range in which it is watched.
+        let wanted_bytes = (2 * state.share(WATCH_PPM) - breach.headroom()).min(memory.active_cache);
         let message = |verb: &str| {
-            let (cache, left) = (text::bytes(wanted_bytes), text::bytes(gauge.reading.available));
+            let (cache, left) = (text::bytes(wanted_bytes), text::bytes(state.reading.available));
             format!(
                 "{verb} {cache} of page cache from {}: {} is down to {left}, but memory is not short.",
-                pod.api, gauge.signal
+                pod.api, state.signal
             )
         };
-        if turn.is_dry() {
-            turn.mention(Happening::WouldAct, Resource::Memory, Some(pod), || message("Would trim"));
+        if context.is_dry() {
+            context.report_once(Happening::WouldAct, Resource::Memory, Some(pod), || message("Would trim"));
             return true;
         }
-        turn.mention(Happening::Trimmed, Resource::Memory, Some(pod), || message("Trimming"));
+        context.report_once(Happening::Trimmed, Resource::Memory, Some(pod), || message("Trimming"));
         let last = self
             .0
             .get(&pod.id)
-            .filter(|last| now_ms - last.at_ms < PATIENCE_MS && memory.active_cache >= last.before.active_cache);
+            .filter(|last| now_ms - last.at_ms < TRIM_PATIENCE_MS && memory.active_cache >= last.before.active_cache);
         let fruitless = last.map_or(0, |last| last.fruitless + 1);
         self.0.insert(
             pod.id.clone(),
             Trim { at_ms: now_ms, before: memory, wanted_bytes, ended_ms: None, fruitless, failed: false },
         );
         // The kernel drops inactive pages first, and those gain nothing.
-        turn.commands.push(Command::Trim { pod: pod.id.clone(), bytes: wanted_bytes + memory.inactive_cache });
+        context.commands.push(Command::Trim { pod: pod.id.clone(), bytes: wanted_bytes + memory.inactive_cache });
         true
     }
 }

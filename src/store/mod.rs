@@ -1,6 +1,7 @@
 //! What outlives the process. Every file carries a format version.
 
 pub mod journal;
+mod migration;
 pub mod recording;
 pub mod replay;
 pub mod saved;

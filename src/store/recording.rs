@@ -9,18 +9,22 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
 
+use super::migration;
 use crate::config::{Config, Recorder};
 use crate::model::{Command, Snapshot, text};
-use crate::policy::State;
+use crate::policy::{REVISION, State};
 
 const FORMAT: &str = "evictguard-recording";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const MAX_LINE_BYTES: u64 = 64 << 20;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Header {
     format: String,
     version: u32,
+    /// The revision of the policy that made the decisions.
+    #[serde(default)]
+    policy: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,7 +45,7 @@ impl Writer {
     pub fn create(path: &Path) -> io::Result<Self> {
         let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
         let mut writer = Self(BufWriter::new(file));
-        writer.append(&[Header { format: FORMAT.into(), version: VERSION }])?;
+        writer.append(&[Header { format: FORMAT.into(), version: VERSION, policy: REVISION }])?;
         Ok(writer)
     }
 
@@ -113,41 +117,73 @@ impl Archive {
     }
 }
 
-/// Calls `each` until it returns false. A last line that was cut short, by a crash or a full disk, ends the
-/// recording and is no error; the result says whether there was one.
-pub fn read(source: impl Read, name: &str, mut each: impl FnMut(Entry) -> bool) -> anyhow::Result<bool> {
-    let (mut source, mut line) = (BufReader::new(source), Vec::new());
-    for number in 1.. {
-        line.clear();
-        let length = source
-            .by_ref()
-            .take(MAX_LINE_BYTES)
-            .read_until(b'\n', &mut line)
-            .with_context(|| format!("cannot read {name}"))?;
-        let text = text::decode(&line);
-        if number == 1 {
-            match serde_json::from_str::<Header>(&text) {
-                Ok(header) if header.format == FORMAT && header.version == VERSION => {}
-                Ok(header) if header.format == FORMAT => {
-                    bail!("{name} has format {}; replay it with a newer release", header.version)
-                }
-                _ => bail!("{name} is not a recording: it does not begin with an {FORMAT} header line in UTF-8"),
+pub struct Reader<'a, R> {
+    source: BufReader<R>,
+    name: &'a str,
+    header: Header,
+    line: Vec<u8>,
+    number: u64,
+    /// The last line was cut short, by a crash or a full disk. That ends the recording and is no error.
+    pub is_cut_short: bool,
+}
+
+impl<'a, R: Read> Reader<'a, R> {
+    pub fn open(source: R, name: &'a str) -> anyhow::Result<Self> {
+        let (source, header) = (BufReader::new(source), Header::default());
+        let mut reader = Self { source, name, header, line: Vec::new(), number: 0, is_cut_short: false };
+        reader.read_line()?;
+        reader.header = match serde_json::from_str::<Header>(&text::decode(&reader.line)) {
+            Ok(header) if header.format == FORMAT && (1..=VERSION).contains(&header.version) => header,
+            Ok(header) if header.format == FORMAT => {
+                bail!("{name} has format {}; replay it with a newer release", header.version)
             }
-        } else if length == 0 {
-            break;
-        } else if length as u64 == MAX_LINE_BYTES {
-            bail!("{name}:{number}: the line is longer than {}", text::bytes(MAX_LINE_BYTES as i64));
-        } else if !text.trim().is_empty() {
-            match serde_json::from_str(&text) {
-                Err(error) if error.is_eof() && !line.ends_with(b"\n") => return Ok(true),
+            _ => bail!("{name} is not a recording: it does not begin with an {FORMAT} header line in UTF-8"),
+        };
+        Ok(reader)
+    }
+
+    /// Whether the recorded guard decided as this one does.
+    pub fn has_this_policy(&self) -> bool {
+        self.header.policy == REVISION
+    }
+
+    fn read_line(&mut self) -> anyhow::Result<u64> {
+        self.line.clear();
+        self.number += 1;
+        let read = self.source.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut self.line);
+        Ok(read.with_context(|| format!("cannot read {}", self.name))? as u64)
+    }
+
+    fn parse(&self, text: &str) -> serde_json::Result<Entry> {
+        if self.header.version == VERSION && self.has_this_policy() {
+            return serde_json::from_str(text);
+        }
+        let mut entry = serde_json::from_str(text)?;
+        if self.header.version == 1 {
+            migration::from_version_1(&mut entry);
+        }
+        migration::from_another_policy(&mut entry);
+        serde_json::from_value(entry)
+    }
+
+    pub fn next_entry(&mut self) -> anyhow::Result<Option<Entry>> {
+        loop {
+            let (length, name, number) = (self.read_line()?, self.name, self.number);
+            if length == MAX_LINE_BYTES {
+                bail!("{name}:{number}: the line is longer than {}", text::bytes(MAX_LINE_BYTES as i64));
+            }
+            let text = text::decode(&self.line);
+            if length > 0 && text.trim().is_empty() {
+                continue;
+            }
+            return match self.parse(&text) {
+                Ok(entry) => Ok(Some(entry)),
+                Err(error) if error.is_eof() && !self.line.ends_with(b"\n") => {
+                    self.is_cut_short = length > 0;
+                    Ok(None)
+                }
                 Err(error) => bail!("{name}:{number}: the recording is damaged: {error}"),
-                Ok(entry) => {
-                    if !each(entry) {
-                        break;
-                    }
-                }
-            }
+            };
         }
     }
-    Ok(false)
 }

@@ -5,18 +5,21 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::recording::{self, Entry};
+use super::recording::{Entry, Reader};
 use crate::config::Config;
-use crate::model::{Command, Mode, Report};
+use crate::model::{Command, Happening, Mode, Obstacle, Report};
 use crate::policy::State;
 
 #[derive(Default, Serialize)]
 pub struct Replay {
     pub steps: u64,
     pub span_ms: i64,
-    /// What the policy reports now, up to and including the first difference.
+    /// The recorded guard had another revision of the policy, so the replay goes on past a difference.
+    pub other_policy: bool,
+    /// What the recorded guard reported, and what the policy reports now.
+    pub recorded: Vec<Report>,
     pub timeline: Vec<Report>,
-    /// What followed it on the node came of the recorded decision, so the replay ends there.
+    /// The first one. What followed it on the node came of the recorded decision, so the replay ends there.
     pub difference: Option<Difference>,
     /// The file ends in the middle of a line.
     pub cut_short: bool,
@@ -62,28 +65,42 @@ fn agree(recorded: &[Command], replayed: &[Command]) -> bool {
     recorded.len() == replayed.len() && recorded.iter().zip(replayed).all(same)
 }
 
+/// Whether a report says what came of an action, which a replay that has left the recording cannot know.
+fn is_consequence(report: &Report) -> bool {
+    matches!(
+        report.happening,
+        Happening::Escalated
+            | Happening::Ended { .. }
+            | Happening::Blocked(Obstacle::KillFreesNothing | Obstacle::Unsolved)
+    )
+}
+
 pub fn replay(source: impl Read, name: &str, changes: &Changes) -> anyhow::Result<Replay> {
-    let (mut result, mut first_ms) = (Replay::default(), None);
+    let mut reader = Reader::open(source, name)?;
+    let (mut result, mut first_ms) = (Replay { other_policy: !reader.has_this_policy(), ..Replay::default() }, None);
     let mut current: Option<(Arc<Config>, Box<State>)> = None;
-    let cut_short = recording::read(source, name, |entry| {
+    while (result.other_policy || result.difference.is_none())
+        && let Some(entry) = reader.next_entry()?
+    {
         match entry {
             Entry::Checkpoint { config, state, after_gap } => {
                 let own = current.take().filter(|_| !after_gap).map(|(_, own)| own);
                 current = Some((Arc::new(changes.apply(&config)), own.unwrap_or(state)));
             }
             Entry::Step { snapshot, commands: recorded } => {
-                let Some((config, state)) = &mut current else { return true };
+                let Some((config, state)) = &mut current else { continue };
                 let (recorded, replayed) = (decisions(recorded), decisions(state.step(config, &snapshot)));
                 result.steps += 1;
                 result.span_ms = snapshot.at_ms - *first_ms.get_or_insert(snapshot.at_ms);
-                result.timeline.extend(replayed.iter().filter_map(Command::as_report).cloned());
-                if !agree(&recorded, &replayed) {
+                let is_known = |report: &&Report| result.difference.is_none() || !is_consequence(report);
+                result.timeline.extend(replayed.iter().filter_map(Command::as_report).filter(is_known).cloned());
+                result.recorded.extend(recorded.iter().filter_map(Command::as_report).cloned());
+                if result.difference.is_none() && !agree(&recorded, &replayed) {
                     result.difference = Some(Difference { unix_ms: snapshot.unix_ms, recorded, replayed });
                 }
             }
         }
-        result.difference.is_none()
-    })?;
+    }
     anyhow::ensure!(result.steps > 0, "{name} holds no samples");
-    Ok(Replay { cut_short, ..result })
+    Ok(Replay { cut_short: reader.is_cut_short, ..result })
 }

@@ -1,131 +1,41 @@
-//! A node that is short of one resource, with the physics that the lab shows.
+//! A node whose pods take its resources, with the physics that the lab shows.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use evictguard::model::*;
+use evictguard::model::{PodId, Resource};
 
-/// Usage that starts at `base` and grows at a steady rate for a while.
-#[derive(Clone, Debug, Default)]
-pub struct Load {
-    pub base: i64,
-    pub from_ms: i64,
-    pub per_s: i64,
-    /// How much it adds before it stops by itself.
-    pub adds: i64,
+use super::kubelet::Kubelet;
+use super::sensors::Sensors;
+use super::{Load, Tenant};
+
+/// From a pod's end until its controller has made another.
+const REPLACEMENT_MS: i64 = 2_000;
+
+/// One resource of the node.
+#[derive(Clone, Debug)]
+pub struct Pool {
+    pub resource: Resource,
+    pub capacity: i64,
+    pub kubelet_line: Option<i64>,
+    pub host: Load,
+    /// How far a reading may be off.
+    pub noise: i64,
+    /// Since when it has been under its floor or kubelet's line.
+    pub crossed_ms: Option<i64>,
 }
 
-impl Load {
-    fn wanted(&self, grown: i64, span: &Range<i64>) -> i64 {
-        let active_ms = (span.end - span.start.max(self.from_ms)).max(0);
-        // By difference, so that slow rates are not rounded away.
-        let until = |ms: i64| (i128::from(self.per_s) * i128::from(ms) / 1_000) as i64;
-        (until(span.end) - until(span.end - active_ms)).min(self.adds - grown).max(0)
-    }
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Tenant {
-    pub pod: Arc<Pod>,
-    pub load: Load,
-    pub limit: Option<i64>,
-    /// Its growth is page cache.
-    pub cache: bool,
-    pub budget: bool,
-    /// How many of its threads take memory.
-    pub threads: i64,
-    /// How long it takes to exit on SIGTERM.
-    pub shutdown_ms: i64,
-    /// The API server has not named it.
-    pub unknown: bool,
-    pub grown: i64,
-    pub grew_ms: Option<i64>,
-    pub held_at: Option<i64>,
-    pub exits_ms: Option<i64>,
-    pub deleted: bool,
-    pub gone: bool,
-    pub trimmed: i64,
-    /// It was killed before it had had its `shutdown_ms`.
-    pub cut_short: bool,
-}
-
-impl Tenant {
-    /// What only its removal frees.
-    pub fn real(&self) -> i64 {
-        if self.gone { 0 } else { self.load.base + if self.cache { 0 } else { self.grown } }
+impl Pool {
+    pub fn new(resource: Resource, capacity: i64, host: Load) -> Self {
+        Self { resource, capacity, kubelet_line: None, host, noise: 0, crossed_ms: None }
     }
 
-    pub fn cached(&self) -> i64 {
-        if self.cache && !self.gone { self.grown - self.trimmed } else { 0 }
-    }
-
-    pub fn hold(&mut self) {
-        self.held_at = Some(self.real());
-    }
-
-    pub fn release(&mut self) {
-        self.held_at = None;
-    }
-
-    pub fn trim(&mut self, bytes: i64) {
-        self.trimmed += bytes.min(self.cached());
-    }
-
-    pub fn delete(&mut self, at_ms: i64, grace_s: i64) {
-        if !std::mem::replace(&mut self.deleted, true) {
-            self.exit_by(at_ms + self.shutdown_ms, false);
-            self.exit_by(at_ms + grace_s * 1_000, true);
-            Arc::make_mut(&mut self.pod).deleted_by_unix_ms = Some(at_ms + grace_s * 1_000);
-        }
-    }
-
-    pub fn signal(&mut self, now_ms: i64, kill: bool) {
-        self.exit_by(now_ms + if kill { 5 } else { self.shutdown_ms }, kill);
-    }
-
-    fn exit_by(&mut self, at_ms: i64, killed: bool) {
-        if self.exits_ms.is_none_or(|exits_ms| at_ms < exits_ms) {
-            self.exits_ms = Some(at_ms);
-            self.cut_short |= killed;
-        }
-    }
-
-    /// As the kernel does it: over `memory.high`, a thread sleeps after each batch of pages for 64 s times the square
-    /// of the excess, unless that is under a few ticks.
-    fn throttled(&self, wanted: i64, held_at: i64, span_ms: i64) -> i64 {
-        const BATCH_BYTES: f64 = (256 << 10) as f64;
-        let high = held_at + (4 << 20);
-        (0..span_ms).fold(0, |growth, _| {
-            let excess = (self.real() + growth - high).max(0) as f64 / high as f64;
-            let sleep_ms = (64_000.0 * excess * excess).min(2_000.0);
-            let unslept = high + high / 73 - self.real() - growth + 1;
-            let allowed = if sleep_ms < 12.0 {
-                unslept.max(1 << 10)
-            } else {
-                (BATCH_BYTES / sleep_ms) as i64 * self.threads.max(1)
-            };
-            (growth + allowed).min(wanted)
-        })
-    }
-
-    fn advance(&mut self, resource: Resource, span: &Range<i64>) {
-        let alive = span.start..self.exits_ms.unwrap_or(span.end).clamp(span.start, span.end);
-        let mut growth =
-            self.load.wanted(self.grown, &alive).min(self.limit.map_or(i64::MAX, |limit| limit - self.real()));
-        if let Some(held_at) = self.held_at {
-            // The other holds are walls.
-            growth =
-                if resource == Resource::Memory { self.throttled(growth, held_at, span.end - span.start) } else { 0 };
-        }
-        if growth > 0 && !self.gone {
-            (self.grown, self.grew_ms) = (self.grown + growth, Some(span.end));
-        }
-        if self.exits_ms.take_if(|exits_ms| *exits_ms <= span.end).is_some() {
-            self.gone |= self.deleted;
-            self.load.from_ms = span.end + 10_000;
-            if !resource.is_on_disk() {
-                (self.grown, self.trimmed, self.load.base) = (0, 0, self.load.base / 8);
-            }
+    /// From the defaults as the manual states them.
+    pub fn floor(&self) -> i64 {
+        match self.resource {
+            Resource::Memory => ((96 << 20) + self.capacity / 100).min(2 << 30),
+            Resource::Disk => (self.capacity / 50).min(2 << 30),
+            Resource::Inodes => (self.capacity / 50).min(50_000),
+            Resource::Pids => (self.capacity / 20).min(2_000),
         }
     }
 }
@@ -134,185 +44,209 @@ impl Tenant {
 pub struct Api {
     pub latency_ms: i64,
     pub hangs_ms: Range<i64>,
+    /// How many requests fail for no lasting reason.
+    pub failing_percent: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Actor {
+    Guard,
+    Kubelet,
+    Kernel,
+}
+
+/// A pod that was evicted, deleted or killed.
+#[derive(Clone, Debug)]
+pub struct Loss {
+    pub pod: PodId,
+    pub by: Actor,
+    pub was_cause: bool,
+    /// For a pod over its request, the workloads of a higher priority that were growing.
+    pub made_room_for: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Node {
-    pub resource: Resource,
-    pub capacity: i64,
-    pub kubelet_line: Option<i64>,
-    /// The guard's floor as a percentage of its default.
-    pub floor_percent: i64,
-    pub tenants: Vec<Tenant>,
-    pub host: Load,
+    pub pools: Vec<Pool>,
     pub api: Api,
-    /// How far a reading may be off, and how often one is lost or wild.
-    pub noise: i64,
-    pub faulty_percent: u8,
-    pub survey_ms: i64,
-    pub random: fastrand::Rng,
+    pub sensors: Sensors,
+    pub kubelet: Kubelet,
     pub now_ms: i64,
-    host_grown: i64,
-    last_was_faulty: bool,
+    pub losses: Vec<Loss>,
+    /// When kubelet first found its line crossed, or a resource first ran out.
+    pub overrun_ms: Option<i64>,
+    /// The API server has news of the pods.
+    pub pods_changed: bool,
+    tenants: Vec<Tenant>,
+    /// The tenants that can change. The rest, which are most, are kept as a sum by resource.
+    moving: Vec<usize>,
+    resting: [i64; 4],
 }
 
 impl Node {
-    pub fn new(resource: Resource, capacity: i64, host: Load, tenants: Vec<Tenant>) -> Self {
-        let (api, random) = (Api { latency_ms: 50, ..Api::default() }, fastrand::Rng::with_seed(0));
+    pub fn new(pools: Vec<Pool>, tenants: Vec<Tenant>) -> Self {
+        let moving: Vec<_> = (0..tenants.len()).filter(|&index| tenants[index].is_moving()).collect();
+        let resting = tenants.iter().filter(|tenant| !tenant.is_moving());
         Self {
-            resource,
-            capacity,
-            kubelet_line: None,
-            floor_percent: 100,
-            tenants,
-            host,
-            api,
-            noise: 0,
-            faulty_percent: 0,
-            survey_ms: 100,
-            random,
+            pools,
+            api: Api { latency_ms: 50, ..Api::default() },
+            sensors: Sensors::default(),
+            kubelet: Kubelet::default(),
             now_ms: 0,
-            host_grown: 0,
-            last_was_faulty: false,
+            losses: Vec::new(),
+            overrun_ms: None,
+            pods_changed: true,
+            resting: std::array::from_fn(|index| resting.clone().map(|tenant| tenant.loads[index].real()).sum()),
+            moving,
+            tenants,
         }
     }
 
-    /// Kubelet's signal, and the one that has the guard's floor.
-    fn signals(&self) -> [Signal; 2] {
-        match self.resource {
-            Resource::Memory => [Signal::Memory, Signal::RealMemory],
-            Resource::Disk => [Signal::NodefsBytes; 2],
-            Resource::Inodes => [Signal::NodefsInodes; 2],
-            Resource::Pids => [Signal::Pids, Signal::RealPids],
+    pub fn tenants(&self) -> &[Tenant] {
+        &self.tenants
+    }
+
+    pub fn present(&self) -> impl Iterator<Item = &Tenant> + Clone {
+        self.tenants.iter().filter(|tenant| tenant.is_present())
+    }
+
+    pub fn moving(&self) -> impl Iterator<Item = &Tenant> {
+        self.moving.iter().map(|&index| &self.tenants[index])
+    }
+
+    fn index(&self, pod: &PodId) -> usize {
+        self.tenants.iter().rposition(|tenant| tenant.pod.id == *pod).expect("commands name only pods of the node")
+    }
+
+    pub fn tenant(&self, pod: &PodId) -> &Tenant {
+        &self.tenants[self.index(pod)]
+    }
+
+    pub fn tenant_mut(&mut self, pod: &PodId) -> &mut Tenant {
+        let index = self.index(pod);
+        if !self.moving.contains(&index) && !self.tenants[index].life.gone {
+            self.moving.push(index);
+            self.resting.iter_mut().zip(&self.tenants[index].loads).for_each(|(sum, load)| *sum -= load.real());
         }
+        &mut self.tenants[index]
     }
 
-    /// From the defaults as the manual states them.
-    pub fn floor(&self) -> i64 {
-        let default = match self.resource {
-            Resource::Memory => ((96 << 20) + self.capacity / 100).min(2 << 30),
-            Resource::Disk => (self.capacity / 50).min(2 << 30),
-            Resource::Inodes => (self.capacity / 50).min(50_000),
-            Resource::Pids => (self.capacity / 20).min(2_000),
-        };
-        default * self.floor_percent / 100
+    pub fn pool(&self, resource: Resource) -> &Pool {
+        self.pools.iter().find(|pool| pool.resource == resource).expect("commands name only resources of the node")
     }
 
-    pub fn really_available(&self) -> i64 {
-        self.capacity - self.host.base - self.host_grown - self.tenants.iter().map(Tenant::real).sum::<i64>()
+    fn used(&self, pool: &Pool, part: fn(&Load) -> i64) -> i64 {
+        self.moving().filter(|tenant| tenant.is_present()).map(|tenant| part(tenant.load(pool.resource))).sum()
     }
 
-    fn available_to_kubelet(&self) -> i64 {
-        (self.really_available() - self.tenants.iter().map(Tenant::cached).sum::<i64>()).max(0)
+    pub fn really_available(&self, pool: &Pool) -> i64 {
+        pool.capacity - pool.host.real() - self.resting[pool.resource as usize] - self.used(pool, Load::real)
     }
 
-    pub fn headroom(&self) -> i64 {
-        (self.really_available() - self.floor())
-            .min(self.kubelet_line.map_or(i64::MAX, |line| self.available_to_kubelet() - line))
+    pub fn available_to_kubelet(&self, pool: &Pool) -> i64 {
+        (self.really_available(pool) - self.used(pool, Load::cached)).max(0)
     }
 
-    /// Twice the fastest load, in the unit that the daemon measures.
-    pub fn fill_bytes_per_s(&self) -> i64 {
-        let per_s = 2 * (self.host.per_s + self.tenants.iter().map(|tenant| tenant.load.per_s).sum::<i64>());
-        per_s.max(self.capacity / 100) << [0, 0, 16, 20][self.resource as usize]
+    /// The room above the nearer of the floor and kubelet's line.
+    pub fn headroom(&self, pool: &Pool) -> i64 {
+        (self.really_available(pool) - pool.floor())
+            .min(pool.kubelet_line.map_or(i64::MAX, |line| self.available_to_kubelet(pool) - line))
     }
 
     pub fn api_answers(&self) -> bool {
         !self.api.hangs_ms.contains(&self.now_ms)
     }
 
-    pub fn tenant(&mut self, id: &PodId) -> &mut Tenant {
-        self.tenants.iter_mut().find(|tenant| tenant.pod.id == *id).expect("commands name only pods of the node")
+    /// Whether nothing will change any more unless somebody acts.
+    pub fn is_at_rest(&self) -> bool {
+        !self.moving().any(Tenant::is_moving) && self.pools.iter().all(|pool| pool.host.is_over())
     }
 
-    fn present(&self) -> impl Iterator<Item = &Tenant> {
-        self.tenants.iter().filter(|tenant| !tenant.gone)
+    /// Whether the pod is growing now, or was when it was held or took the node over a line that is still crossed.
+    pub fn is_cause(&self, tenant: &Tenant, resource: Resource) -> bool {
+        /// A decision rests on readings that may be this old.
+        const NOW_MS: i64 = 3_000;
+        let moments = [self.pool(resource).crossed_ms, tenant.holds.since_ms];
+        let since_ms = moments.into_iter().flatten().fold(self.now_ms, i64::min) - NOW_MS;
+        let load = tenant.load(resource);
+        !(tenant.is_innocent && load.has_peaked) && load.wanted_ms >= Some(since_ms)
     }
 
-    pub fn pods(&self) -> Vec<Arc<Pod>> {
-        self.present().filter(|tenant| !tenant.unknown).map(|tenant| tenant.pod.clone()).collect()
+    /// Notes who is taking a pod, the first time that they do.
+    pub fn lose(&mut self, pod: &PodId, by: Actor, resource: Resource) {
+        let victim = self.tenant(pod);
+        if !victim.is_present() || self.losses.iter().any(|loss| loss.pod == *pod && loss.by == by) {
+            return;
+        }
+        let over_request = victim.load(resource).real() > victim.pod.requests.of(resource);
+        let growers = self.moving().filter(|it| it.pod.priority > victim.pod.priority && self.is_cause(it, resource));
+        let made_room_for = growers.filter(|_| over_request).map(|grower| grower.workload().into()).collect();
+        self.losses.push(Loss { pod: pod.clone(), by, was_cause: self.is_cause(victim, resource), made_room_for });
     }
 
-    pub fn kubelet_lines(&self) -> Vec<Line> {
-        let (signal, source) = (self.signals()[0], "simulation".into());
-        let line = |level| Line {
-            signal,
-            kind: LineKind::Hard,
-            level: Amount::Absolute(level),
-            grace_ms: 0,
-            minimum_reclaim: None,
-            source,
-        };
-        self.kubelet_line.map(line).into_iter().collect()
+    pub fn delete(&mut self, pod: &PodId, at_ms: i64, grace_s: i64) {
+        self.tenant_mut(pod).delete(at_ms, grace_s);
+        self.pods_changed = true;
     }
 
-    fn exact_readings(&self) -> Readings {
-        let reading = |available| Reading { at_ms: self.now_ms, available, capacity: self.capacity };
-        self.signals().into_iter().zip([self.available_to_kubelet(), self.really_available()].map(reading)).collect()
-    }
-
-    pub fn readings(&mut self) -> Readings {
-        let mut readings = self.exact_readings();
-        let noise = self.random.i64(-self.noise..=self.noise);
-        readings.values_mut().for_each(|reading| reading.available += noise);
-        let faulty = self.random.u8(..100) < self.faulty_percent;
-        match faulty.then(|| self.random.bool()) {
-            Some(true) if !self.last_was_faulty => {
-                readings.values_mut().for_each(|reading| reading.available = -(1 << 60))
+    pub fn advance(&mut self, to_ms: i64) {
+        while self.now_ms < to_ms {
+            let changes = self.moving().filter_map(|tenant| tenant.next_change_ms(self.now_ms));
+            let end_ms =
+                changes.chain([self.kubelet.next_round_ms]).filter(|&ms| ms > self.now_ms).fold(to_ms, i64::min);
+            let start_ms = self.now_ms;
+            self.grow(&(start_ms..end_ms));
+            self.now_ms = end_ms;
+            self.run_controllers(end_ms - start_ms);
+            for index in 0..self.pools.len() {
+                let is_crossed = self.headroom(&self.pools[index]) < 0;
+                let crossed_ms = &mut self.pools[index].crossed_ms;
+                *crossed_ms = is_crossed.then(|| crossed_ms.unwrap_or(end_ms));
             }
-            Some(_) => readings.clear(),
-            None => {}
-        }
-        self.last_was_faulty = faulty;
-        readings
-    }
-
-    pub fn strain(&self) -> Strain {
-        // Stalls with plenty of memory, as from a pod at its own limit, are always there to mislead.
-        Strain { stalled_us: Some(self.now_ms * if self.noise > 0 { 500 } else { 0 }), ..Strain::default() }
-    }
-
-    pub fn census(&mut self) -> Census {
-        let mut random = self.random.fork();
-        let usage = |tenant: &Tenant| {
-            let (real, cached) = (tenant.real(), tenant.cached());
-            let limited = tenant.limit.map(|limit| Limited { used: real, limit });
-            let memory = MemoryUsage {
-                working_set: real + cached,
-                resident: real,
-                active_cache: cached,
-                limited,
-                ..MemoryUsage::default()
-            };
-            let usage =
-                CgroupUsage { memory: Some(memory), tasks: Some(real), task_limit: tenant.limit, processes: Some(1) };
-            (tenant.pod.id.clone(), if random.u8(..100) < self.faulty_percent { CgroupUsage::default() } else { usage })
-        };
-        self.present().map(usage).collect()
-    }
-
-    pub fn survey(&self, slowness: i64) -> Survey {
-        let usage = |tenant: &Tenant| {
-            let space = Space { bytes: tenant.real(), inodes: tenant.real() };
-            (tenant.pod.id.clone(), DiskUsage { volumes: space, on_nodefs: space, ..DiskUsage::default() })
-        };
-        let (started_ms, pods) = (self.now_ms, self.present().map(usage).collect());
-        Survey {
-            started_ms,
-            finished_ms: started_ms + slowness * self.survey_ms,
-            layout: DiskLayout::Single,
-            readings: self.exact_readings(),
-            pods,
+            self.run_kernel();
+            self.run_kubelet();
         }
     }
 
-    /// Says whether the node was overrun: the resource ran out, or kubelet found its line crossed in one of its rounds.
-    pub fn advance(&mut self, to_ms: i64) -> bool {
-        let span = self.now_ms..to_ms;
-        self.host_grown += self.host.wanted(self.host_grown, &span);
-        self.tenants.iter_mut().for_each(|tenant| tenant.advance(self.resource, &span));
-        self.now_ms = to_ms;
-        let kubelet_looks = span.start / 10_000 != span.end / 10_000;
-        self.really_available() <= 0 || (kubelet_looks && Some(self.available_to_kubelet()) < self.kubelet_line)
+    fn grow(&mut self, span: &Range<i64>) {
+        let mut room = [0; 4];
+        self.pools.iter().for_each(|pool| room[pool.resource as usize] = self.really_available(pool));
+        for pool in &mut self.pools {
+            let room = &mut room[pool.resource as usize];
+            pool.host.advance(span, |_, wanted| {
+                let growth = wanted.min(*room).max(0);
+                *room -= growth;
+                growth
+            });
+        }
+        self.moving.iter().for_each(|&index| self.tenants[index].advance(span, &mut room));
+    }
+
+    /// Rollouts and replacements, which wait for the API server.
+    fn run_controllers(&mut self, span_ms: i64) {
+        let (now_ms, answers) = (self.now_ms, self.api_answers());
+        for position in 0..self.moving.len() {
+            let number = self.tenants.len();
+            let tenant = &mut self.tenants[self.moving[position]];
+            if !answers {
+                tenant.arrives_ms.iter_mut().chain(&mut tenant.leaves_ms).for_each(|at_ms| *at_ms += span_ms);
+            }
+            if tenant.arrives_ms.take_if(|at_ms| *at_ms <= now_ms).is_some() {
+                tenant.loads.iter_mut().for_each(|load| load.start_at(now_ms));
+                self.pods_changed = true;
+            }
+            if tenant.leaves_ms.take_if(|at_ms| *at_ms <= now_ms).is_some() {
+                tenant.delete(now_ms, tenant.pod.grace_s);
+                self.pods_changed = true;
+            }
+            if tenant.life.gone && tenant.is_pinned {
+                let replacement = tenant.replacement(number, now_ms + REPLACEMENT_MS);
+                self.tenants.push(replacement);
+                self.moving.push(number);
+            }
+        }
+        let before = self.moving.len();
+        self.moving.retain(|&index| !self.tenants[index].life.gone);
+        self.pods_changed |= self.moving.len() != before;
     }
 }

@@ -1,93 +1,130 @@
 //! The promises, checked against what is really so on the node and not against what the policy was told.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use evictguard::config::Config;
-use evictguard::model::{Command, Happening, Mode, PodId, Stop};
+use evictguard::model::{Command, Happening, HoldKind, Mode, PodId, Resource, Rung, Stop};
 
-use super::Node;
+use super::{Admission, Node};
+
+/// The manual's minute, and a moment for the guard to wake.
+pub const LONGEST_HOLD_MS: i64 = 60_500;
 
 #[derive(Default)]
 pub struct Watch {
-    held: BTreeSet<PodId>,
+    /// Each hold, and since when.
+    held_ms: BTreeMap<(PodId, HoldKind), i64>,
     shielded: bool,
     tainted: bool,
     /// The pods that have been picked or held, which was checked then.
     picked: BTreeSet<PodId>,
+    /// Each with the first time that it was broken.
+    broken: BTreeMap<&'static str, String>,
 }
 
 impl Watch {
-    /// The promise that this command breaks, if any.
-    pub fn check(&mut self, node: &Node, config: &Config, command: &Command) -> Option<&'static str> {
-        let target = match command {
+    pub fn check(&mut self, node: &Node, config: &Config, command: &Command) {
+        if let Err(promise) = self.follow(node, config, command) {
+            self.broken.entry(promise).or_insert_with(|| format!("{command:?} at {} ms", node.now_ms));
+        }
+    }
+
+    pub fn check_deadlines(&mut self, now_ms: i64) {
+        if let Some((hold, _)) = self.held_ms.iter().find(|(_, since_ms)| now_ms - **since_ms > LONGEST_HOLD_MS) {
+            self.broken.entry("every hold has a deadline").or_insert_with(|| format!("{hold:?} at {now_ms} ms"));
+        }
+    }
+
+    /// The promises that were broken.
+    pub fn finish(mut self) -> Vec<String> {
+        if self.shielded || self.tainted || !self.held_ms.is_empty() {
+            self.broken.insert("everything is undone", format!("{:?}", self.held_ms));
+        }
+        self.broken.into_iter().map(|(promise, how)| format!("{promise}: {how}")).collect()
+    }
+
+    fn follow(&mut self, node: &Node, config: &Config, command: &Command) -> Result<(), &'static str> {
+        let (pod, resource) = match command {
             Command::Report(report) => {
-                let decided =
-                    matches!(report.happening, Happening::Decided | Happening::WouldAct) && report.evidence.is_some();
-                if report.happening == Happening::Decided && !decided {
-                    return Some("a decision comes with its evidence");
-                }
-                let pod = report.pod.as_ref().filter(|_| decided)?;
-                return self.check_pick(node, config, &pod.uid.as_str().into());
+                keep(report.happening != Happening::Decided || report.evidence.is_some(), "a decision has evidence")?;
+                let picks = matches!(report.happening, Happening::Decided | Happening::WouldAct);
+                let Some(pod) = report.pod.as_ref().filter(|_| picks && report.evidence.is_some()) else {
+                    return Ok(());
+                };
+                return self.check_pick(node, config, &pod.uid.as_str().into(), report.resource);
             }
-            _ if config.mode == Mode::Report => return Some("report mode changes nothing"),
-            Command::Steer(on) => return Self::set(&mut self.tainted, *on),
-            Command::Evict { pod, .. } => pod,
-            _ if config.mode == Mode::Evict => return Some("evict mode only evicts"),
-            Command::Shield(pods) => return Self::set(&mut self.shielded, !pods.is_empty()),
-            Command::Release { pod, .. } => return (!self.held.remove(pod)).then_some("only a hold is released"),
-            Command::Hold { pod, .. } => {
-                self.held.insert(pod.clone());
-                pod
+            _ if config.mode == Mode::Report => return Err("report mode changes nothing"),
+            Command::Steer(on) => {
+                self.tainted = *on;
+                return Ok(());
             }
-            Command::Trim { pod, .. } | Command::Override { pod, .. } | Command::Signal { pod, .. } => pod,
+            Command::Evict { pod, resource, .. } => (pod, *resource),
+            _ if config.mode == Mode::Evict => return Err("evict mode only evicts"),
+            Command::Shield(pods) => {
+                self.shielded = !pods.is_empty();
+                return Ok(());
+            }
+            Command::Release { pod, kind, .. } => {
+                return keep(self.held_ms.remove(&(pod.clone(), *kind)).is_some(), "only a hold is released");
+            }
+            Command::Hold { pod, resource, kind, .. } => {
+                keep(self.held_ms.insert((pod.clone(), *kind), node.now_ms).is_none(), "a file is held once")?;
+                (pod, *resource)
+            }
+            Command::Trim { pod, .. } => (pod, Resource::Memory),
+            Command::Override { pod, resource, .. } | Command::Signal { pod, resource, .. } => (pod, *resource),
         };
-        let tenant = node.tenants.iter().find(|tenant| tenant.pod.id == *target)?;
+        let tenant = node.tenant(pod);
+        keep(tenant.pod.protection.is_none() && !tenant.is_unknown, "a protected or unknown pod is never touched")?;
+        let has_grown = tenant.loads.iter().any(|load| load.wanted_ms.is_some());
+        let is_refused =
+            tenant.admission != Admission::Allowed && node.api.hangs_ms.is_empty() && !tenant.pod.is_daemon();
         match command {
-            _ if tenant.pod.protection.is_some() || tenant.unknown => {
-                Some("a protected or unknown pod is never touched")
+            Command::Trim { .. } => return Ok(()),
+            Command::Hold { .. } => keep(has_grown, "only a pod that grows is held")?,
+            Command::Override { .. } | Command::Signal { .. } if !tenant.life.deleted => {
+                keep(has_grown, "only a pod that grows is taken round its budget")?;
+                keep(
+                    !is_refused || !config.disabled_rungs.contains(&Rung::Override),
+                    "only an override beats a refusal",
+                )?;
             }
-            Command::Trim { .. } => None,
-            Command::Override { .. } | Command::Signal { .. } if tenant.grew_ms.is_none() && !tenant.deleted => {
-                Some("only a pod that grows is taken round its budget")
-            }
-            Command::Signal { stop: Stop::Term, .. } if !tenant.pod.restarts => Some("a Job gets no SIGTERM"),
-            _ if self.picked.contains(target) => None,
-            _ => self.check_pick(node, config, target),
+            _ => {}
         }
+        keep(
+            tenant.pod.restarts || !matches!(command, Command::Signal { stop: Stop::Term, .. }),
+            "a Job gets no SIGTERM",
+        )?;
+        if self.picked.contains(pod) { Ok(()) } else { self.check_pick(node, config, pod, resource) }
     }
 
-    fn set(flag: &mut bool, on: bool) -> Option<&'static str> {
-        *flag = on;
-        None
-    }
-
-    fn check_pick(&mut self, node: &Node, config: &Config, pod: &PodId) -> Option<&'static str> {
+    fn check_pick(
+        &mut self,
+        node: &Node,
+        config: &Config,
+        pod: &PodId,
+        resource: Resource,
+    ) -> Result<(), &'static str> {
         self.picked.insert(pod.clone());
-        let max_margin = (node.capacity as f64 * config.timing.max_margin_percent / 100.0).ceil() as i64;
-        let tenant = node.tenants.iter().find(|tenant| tenant.pod.id == *pod)?;
+        let (tenant, pool) = (node.tenant(pod), node.pool(resource));
+        keep(tenant.pod.protection.is_none() && !tenant.is_unknown, "a protected or unknown pod is never picked")?;
         // Figures are a moment old, and a pod may have exited in that moment.
-        let peak = if tenant.gone || tenant.load.from_ms > node.now_ms && tenant.grew_ms.is_some() {
-            i64::MAX
-        } else {
-            tenant.real() + tenant.cached()
-        };
-        let eligible = |it: &&super::Tenant| it.pod.protection.is_none() && !it.unknown;
-        let no_pod_grew = node.tenants.iter().filter(eligible).all(|it| it.grew_ms.is_none());
-        if !eligible(&tenant) {
-            Some("a protected or unknown pod is never picked")
-        } else if peak <= tenant.pod.requests.of(node.resource) {
-            Some("a pod within its request is never picked")
-        } else if peak != i64::MAX
-            && node.headroom() > max_margin + 2 * node.noise
-            && !node.tenants.iter().any(|it| it.gone)
-        {
-            Some("nothing is done far from a line")
-        } else {
-            no_pod_grew.then_some("nothing is done about growth that no eligible pod causes")
+        if !tenant.is_running(node.now_ms) {
+            return Ok(());
         }
+        let usage = tenant.load(resource).real() + tenant.load(resource).cached();
+        keep(usage > tenant.pod.requests.of(resource), "a pod within its request is never picked")?;
+        let max_margin = (pool.capacity as f64 * config.timing.max_margin_percent / 100.0).ceil() as i64;
+        let is_near = node.headroom(pool) <= max_margin + 2 * pool.noise;
+        keep(is_near || node.tenants().iter().any(|it| it.life.gone), "nothing is done far from a line")?;
+        let mut eligible = node.tenants().iter().filter(|it| it.pod.protection.is_none() && !it.is_unknown);
+        keep(
+            eligible.any(|it| it.load(resource).wanted_ms.is_some()),
+            "nothing is done about what no eligible pod causes",
+        )
     }
+}
 
-    pub fn leftovers(&self) -> Option<&'static str> {
-        (self.shielded || self.tainted || !self.held.is_empty()).then_some("everything is undone")
-    }
+fn keep(kept: bool, promise: &'static str) -> Result<(), &'static str> {
+    if kept { Ok(()) } else { Err(promise) }
 }

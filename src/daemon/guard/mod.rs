@@ -211,6 +211,7 @@ impl Guard {
         let at_ms = clock::monotonic_ms();
         self.check_pause(at_ms);
         self.check_rungs(at_ms);
+        self.news.extend(self.hands.frozen_pods_told_to_stop(at_ms).into_iter().map(News::Signalled));
         let view_wanted = self.shared.board.view_wanted();
         let snapshot = self.sample(at_ms, view_wanted == Some(Detail::All));
         if let Some(tape) = &mut self.tape {
@@ -222,6 +223,7 @@ impl Guard {
 
         self.time_reactions(&commands);
         self.problems.set("undo-holds", self.hands.changes.holds.problem());
+        self.problems.set("unsolved", self.state.unsolved().map(str::to_owned));
         self.check_sight(&snapshot);
         self.keep_records(snapshot, commands);
         if view_wanted.is_some() {
@@ -238,7 +240,7 @@ impl Guard {
         self.gauger.add_to(&mut readings);
         let news = std::mem::take(&mut self.news);
         let mut snapshot = Snapshot { at_ms, unix_ms: clock::unix_ms(), readings, strain, census: None, news };
-        let needed = self.state.wants_census(&self.config, &snapshot);
+        let needed = self.state.wants_census(&snapshot);
         if needed || (is_watched && self.state.census_is_stale(&snapshot)) {
             let processes = !self.state.is_near_a_line(Signal::RealMemory) || self.state.is_near_a_line(Signal::Pids);
             snapshot.census = Some(self.sampler.census(self.state.pods(), processes));
@@ -250,7 +252,7 @@ impl Guard {
     }
 
     fn schedule(&mut self) -> Pace {
-        let pace = self.state.pace(&self.config, self.fill_bytes_per_s);
+        let pace = self.state.pace(self.fill_bytes_per_s);
         if let Some(filesystems) = &self.filesystems {
             self.gauger.order(filesystems, pace.filesystems_every_ms);
             if let Some(need) = pace.survey {

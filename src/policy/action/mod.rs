@@ -1,273 +1,281 @@
-//! One victim, from the decision until its usage falls.
+//! The state machine: one victim, from the decision until its usage falls.
 
-mod ladder;
-mod tripwire;
+mod kill_level;
+mod phase;
+mod relief;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use self::tripwire::Tripwire;
-use super::choice::Candidate;
-use super::gauge::{Gauge, Mark};
-use super::ledger::Holding;
-use super::turn::Turn;
-use crate::model::{Command, LineKind, Outcome, Pod, PodId, Resource, Rung, Signal, Stop, Verdict};
-
-const RETRY_MS: i64 = 2_000;
-/// What kubelet and the runtime add to a grace period.
-const TEARDOWN_MS: i64 = 3_000;
-/// A throttled pod still gains a little every two seconds. One that has gained nothing for longer has stopped.
-const STOPPED_MS: i64 = 3_500;
-
-/// Where the victim's removal through the API stands.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Removal {
-    /// None is wanted: the containers are stopped and restart where they are.
-    InPlace,
-    /// No answer yet, or none of use.
-    Open,
-    Refused,
-    Accepted {
-        at_ms: i64,
-    },
-}
+use self::kill_level::KillLevel;
+pub use self::phase::{Phase, Route};
+use self::relief::Relief;
+use super::attribution::{Attribution, Cause, Growth, UsageHistory};
+use super::context::StepContext;
+use super::holds::{HoldSet, Holds};
+use super::selection::{Candidate, Ranking};
+use super::thresholds::{Breach, SignalState};
+use super::tuning::*;
+use crate::model::{Command, HoldKind, LineKind, Pod, PodId, Resource, Rung, Signal};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Action {
-    pub signal: Signal,
-    pub kind: LineKind,
     pub pod: Arc<Pod>,
-    pub growing: bool,
+    pub signal: Signal,
+    /// The workloads that a steady victim makes room for. A victim with none is itself the cause.
+    pub makes_room_for: Vec<String>,
+    /// The pods of its workload when it was picked. Any later one is a replacement.
+    pub replicas: BTreeSet<String>,
     pub started_ms: i64,
-    pub predicted: i64,
-    pub removal: Removal,
-    /// The pods that are braked meanwhile. The victim is one only if it is growing.
-    pub held: BTreeSet<PodId>,
-    /// Those that write to the disk. A frozen pod cannot shut down, so they are held only when time has run out.
-    writers: BTreeSet<PodId>,
-    /// Those that the kernel would not hold.
-    unholdable: BTreeSet<PodId>,
-    pub stopped: Option<(Stop, i64)>,
-    /// Whether the brakes have counted the victim.
-    pub counted: bool,
+    pub route: Route,
+    pub phase: Phase,
+    deadline_ms: i64,
     grace_s: i64,
-    tripwires: Vec<Tripwire>,
+    /// The API server has marked the pod for deletion.
+    pub is_deleted: bool,
+    /// When a signal last reached it.
+    pub signalled_ms: Option<i64>,
     /// When to ask the API server next. `None` while a request is out.
     ask_ms: Option<i64>,
-    overriding: bool,
-    usage: i64,
-    peak: i64,
-    measured_ms: i64,
-    grew_ms: i64,
-    fell_ms: i64,
-    /// It was picked for its page cache, so that counts as its usage.
-    for_cache: bool,
+    /// When another signal may be sent, if the last one failed or has no outcome yet.
+    signal_again_ms: Option<i64>,
+    /// One for each hard threshold and floor that is due. With none, the action only evicts.
+    kill_levels: Vec<KillLevel>,
+    /// What it wants held, the victim or not.
+    pub holds: HoldSet,
+    pub relief: Relief,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Ending {
-    Relieved {
-        measured: i64,
-    },
-    Unrelieved {
-        measured: i64,
-    },
+    Relieved,
+    Unrelieved,
     /// The reason ended before the victim was touched.
     Needless,
+    /// The victim could not be stopped by any means that the guard has.
+    Unsolved,
 }
 
 impl Action {
-    pub fn new(turn: &Turn, gauge: &Gauge, mark: &Mark, victim: &Candidate, for_cache: bool) -> Self {
-        let pod = victim.pod.clone();
+    /// `returns` is how often the victim's workload has come straight back to the node.
+    pub fn new(
+        context: &StepContext,
+        breach: &Breach,
+        victim: &Candidate,
+        ranking: &Ranking,
+        is_cache: bool,
+        returns: u32,
+    ) -> Self {
+        let (pod, now_ms) = (victim.pod.clone(), context.now_ms);
+        let can_hurry = !breach.is_soft() && context.counts_on(Rung::Signal);
+        // A termination cannot be hurried later without a signal, so it has to fit into the room that is left.
+        let fits_s = if can_hurry || breach.is_soft() || context.has_brake() {
+            i64::MAX
+        } else {
+            (breach.left_ms() - EVICTION_MS) / 1_000
+        };
         let mut action = Self {
-            signal: gauge.signal,
-            kind: mark.kind,
-            growing: victim.is_growing(),
-            started_ms: turn.now_ms,
-            predicted: victim.frees(),
-            removal: Removal::Open,
-            held: BTreeSet::new(),
-            unholdable: BTreeSet::new(),
-            stopped: None,
-            counted: false,
-            grace_s: turn.grace_s(&pod),
-            tripwires: Vec::new(),
-            writers: BTreeSet::new(),
-            ask_ms: Some(turn.now_ms),
-            overriding: false,
-            usage: victim.frees(),
-            peak: victim.frees(),
-            measured_ms: turn.now_ms,
-            grew_ms: turn.now_ms,
-            fell_ms: turn.now_ms,
-            for_cache,
+            signal: breach.signal(),
+            makes_room_for: ranking
+                .growers()
+                .filter(|_| !victim.is_growing())
+                .map(|grower| grower.workload().into())
+                .collect(),
+            replicas: context.node.replicas(&pod),
+            started_ms: now_ms,
+            route: Route::Evict,
+            phase: Phase::Requesting,
+            deadline_ms: now_ms,
+            grace_s: context.grace_s(&pod).min(fits_s).max(1),
+            is_deleted: pod.deleted_by_unix_ms.is_some(),
+            signalled_ms: None,
+            ask_ms: Some(now_ms),
+            signal_again_ms: None,
+            kill_levels: Vec::new(),
+            holds: HoldSet::new(),
+            relief: Relief::new(victim.frees(), is_cache, now_ms),
             pod,
         };
-        action.mind(gauge, mark);
-        let can_hurry = mark.kind != LineKind::Soft && turn.counts_on(Rung::Signal);
-        if action.pod.deleted_by_unix_ms.is_some() {
-            action.removal = Removal::Accepted { at_ms: turn.now_ms };
-        } else if can_hurry && action.pod.is_daemon() && action.kill_frees(turn) {
-            // Evicted, it would be back at once. Restarted in place, kubelet's back-off paces it.
-            action.removal = Removal::InPlace;
-        } else if !can_hurry && mark.kind != LineKind::Soft {
-            // A termination cannot be hurried later, so it has to fit before the line.
-            let left_s = gauge.reached_in_ms(gauge.headroom(mark)).map_or(i64::MAX, |ms| ms / 1_000 - 1);
-            action.grace_s = action.grace_s.min(left_s).max(1);
+        // Evicted, such a pod would be back at once. Restarted in place, kubelet's back-off paces it.
+        let is_pinned = victim.is_growing() && returns >= PINNED_AFTER_EVICTIONS && context.counts_on(Rung::Override);
+        let restarts = can_hurry && action.pod.restarts && context.node.kill_frees(&action.pod.id, action.resource());
+        if action.is_deleted {
+            action.enter(Phase::Stopping, now_ms);
+        } else if restarts && (is_pinned || action.pod.is_daemon()) {
+            action.route = Route::InPlace;
+            action.enter(Phase::Requesting, now_ms);
+        } else if is_pinned && !breach.is_soft() && context.counts_on(Rung::Hold) {
+            let back_off_ms = FIRST_BACK_OFF_MS << (returns - PINNED_AFTER_EVICTIONS).min(8);
+            (action.phase, action.deadline_ms) = (Phase::BackingOff, now_ms + back_off_ms.min(LONGEST_BACK_OFF_MS));
+        } else {
+            action.enter(Phase::Requesting, now_ms);
         }
         action
     }
 
-    /// Takes in a line that has come due. An action that began at a soft line becomes one for the harder line.
-    pub fn mind(&mut self, gauge: &Gauge, mark: &Mark) {
-        if mark.kind == LineKind::Soft || self.tripwires.iter().any(|it| it.is_for(gauge, mark)) {
-            return;
+    /// Takes in the thresholds of a signal that is due, with the pods that may be held for it.
+    pub fn add_thresholds(&mut self, breach: &Breach, attribution: &Attribution, ranking: &Ranking) {
+        // Page cache gets past a hold.
+        let growers = ranking.holdable().filter(|_| attribution.cause == Cause::Pods);
+        let growers: BTreeMap<_, _> =
+            growers.filter_map(|pod| Some((pod.id.clone(), *attribution.growers.get(&pod.id)?))).collect();
+        for threshold in breach.state.thresholds.iter().filter(|it| !breach.is_soft() && it.kind != LineKind::Soft) {
+            let is_same = |it: &KillLevel| (it.signal, it.kind) == (breach.signal(), threshold.kind);
+            let index = self.kill_levels.iter().position(is_same).unwrap_or_else(|| {
+                self.kill_levels.push(KillLevel::new(&Breach::at(breach.state, threshold)));
+                self.kill_levels.len() - 1
+            });
+            self.kill_levels[index].growers.clone_from(&growers);
         }
-        if self.kind == LineKind::Soft {
-            (self.signal, self.kind) = (gauge.signal, mark.kind);
-        }
-        self.tripwires.push(Tripwire::new(gauge, mark));
     }
 
     pub fn resource(&self) -> Resource {
         self.signal.resource()
     }
 
-    pub fn is_accepted(&self) -> bool {
-        matches!(self.removal, Removal::Accepted { .. })
+    pub fn is_cause(&self) -> bool {
+        self.makes_room_for.is_empty()
     }
 
-    /// Whether it has gone too far for another victim to take its place.
-    pub fn is_forced(&self) -> bool {
-        self.overriding || (self.resource().is_on_disk() && self.held.contains(&self.pod.id))
+    pub fn is_touched(&self) -> bool {
+        self.is_deleted || self.signalled_ms.is_some()
+    }
+
+    /// A cause that has been stopped but not removed keeps what it took, and will go on when it restarts.
+    pub fn waiting_cause(&self, resource: Resource) -> Option<(&PodId, Growth)> {
+        let mut levels = self.kill_levels.iter().filter(|level| level.signal.resource() == resource);
+        let growth = levels.find_map(|level| level.growers.get(&self.pod.id))?;
+        (self.signalled_ms.is_some() && !self.is_deleted && !self.relief.has_come()).then_some((&self.pod.id, *growth))
+    }
+
+    /// Whether it has to go on watching this signal.
+    pub fn watches(&self, signal: Signal) -> bool {
+        self.signal == signal || self.kill_levels.iter().any(|level| level.signal == signal)
     }
 
     /// What the victim has yet to give back, for as long as that can be believed.
-    pub fn relief_on_its_way(&self, now_ms: i64) -> i64 {
-        let since_ms = if let Removal::Accepted { at_ms } = self.removal { at_ms } else { self.started_ms };
-        if now_ms <= since_ms + self.grace_s * 1_000 + TEARDOWN_MS { self.usage } else { 0 }
+    pub fn relief_on_its_way(&self) -> i64 {
+        if matches!(self.phase, Phase::Refused | Phase::Unanswered) { 0 } else { self.relief.usage }
     }
 
-    pub fn hold(&mut self, pod: &PodId) {
-        if !self.unholdable.contains(pod) {
-            if self.resource().is_on_disk() { &mut self.writers } else { &mut self.held }.insert(pod.clone());
+    /// Measures the victim, and says how the action ends if it does.
+    pub fn review(
+        &mut self,
+        context: &StepContext,
+        state: &SignalState,
+        history: &UsageHistory,
+        holds: &Holds,
+    ) -> Option<Ending> {
+        let now_ms = context.now_ms;
+        self.relief.measure(history, &self.pod.id);
+        // An eviction that is on its way may already have been carried out.
+        let may_be_touched = self.is_touched() || self.ask_ms.is_none();
+        let is_running = context.node.pods.get(&self.pod.id).is_some_and(|pod| pod.deleted_by_unix_ms.is_none());
+        let pause_ms = if self.resource().is_on_disk() { DISK_RELEASE_PAUSE_MS } else { RELEASE_PAUSE_MS };
+        match self.phase {
+            _ if !may_be_touched && (self.relief.has_come() || self.is_needless(state, holds)) => {
+                Some(Ending::Needless)
+            }
+            // It gave that back by itself, with a request still unanswered.
+            _ if self.relief.has_come() && !self.is_touched() && is_running => Some(Ending::Needless),
+            _ if self.relief.has_come() => self.relief.is_complete(now_ms, pause_ms).then_some(Ending::Relieved),
+            Phase::Releasing if now_ms >= self.deadline_ms => Some(Ending::Unrelieved),
+            // A victim that is held is waited for until its hold runs out.
+            Phase::Unanswered | Phase::Refused => {
+                let held_ms = holds.held_for_ms(&self.pod.id, now_ms);
+                held_ms.map_or(now_ms >= self.deadline_ms, |held_ms| held_ms >= HOLD_MS).then_some(Ending::Unsolved)
+            }
+            _ => None,
         }
     }
 
-    pub fn lose_hold(&mut self, pod: &PodId) {
-        self.unholdable.extend(self.held.take(pod));
-    }
-
-    pub fn hear(&mut self, outcome: &Outcome, now_ms: i64) {
-        if !matches!(outcome.rung, Rung::Evict | Rung::Override) || self.is_accepted() {
+    pub fn advance(&mut self, context: &mut StepContext, signals: &BTreeMap<Signal, SignalState>, holds: &Holds) {
+        self.kill_levels.iter_mut().for_each(|level| level.record(&signals[&level.signal]));
+        self.plan_holds(context, signals);
+        if self.relief.has_come() {
+            self.holds.remove(&self.pod.id);
             return;
         }
-        self.ask_ms = Some(now_ms + RETRY_MS);
-        match outcome.verdict {
-            Verdict::Done | Verdict::Gone => self.removal = Removal::Accepted { at_ms: now_ms },
-            Verdict::Refused => self.removal = Removal::Refused,
-            // A budget that has refused once is not forgotten because the server then fell silent.
-            Verdict::Forbidden | Verdict::Unanswered | Verdict::Failed => {}
+        self.move_on(context, holds);
+        self.thaw_victim(context, holds);
+        self.ask(context, holds);
+    }
+
+    /// Whether the signal has recovered, or the victim has stopped by itself where that does no harm.
+    fn is_needless(&self, state: &SignalState, holds: &Holds) -> bool {
+        let is_walled = [HoldKind::Freeze, HoldKind::PidsMax].into_iter().any(|kind| holds.has(&self.pod.id, kind));
+        let has_stopped = self.is_cause() && !is_walled && self.relief.measured_ms - self.relief.grew_ms > STOPPED_MS;
+        state.thresholds.iter().all(|threshold| {
+            let is_harmless = Breach::at(state, threshold).harmless_room() >= 0;
+            match threshold.kind {
+                LineKind::Soft => is_harmless || threshold.due_ms.is_none(),
+                LineKind::Hard | LineKind::Floor if self.kill_levels.is_empty() => true,
+                LineKind::Hard | LineKind::Floor => is_far(state, threshold.kind) || (has_stopped && is_harmless),
+            }
+        })
+    }
+
+    /// A hold stays until the action ends or the signal has recovered, since what it hides cannot be measured.
+    fn plan_holds(&mut self, context: &StepContext, signals: &BTreeMap<Signal, SignalState>) {
+        self.kill_levels.retain(|level| !is_far(&signals[&level.signal], level.kind));
+        let levels = &self.kill_levels;
+        for kinds in self.holds.values_mut() {
+            kinds.retain(|_, hold| levels.iter().any(|level| level.signal.resource() == hold.resource));
+        }
+        for level in levels {
+            level.add_holds(&mut self.holds, context.node, &signals[&level.signal], self.grace_s * 1_000 + TEARDOWN_MS);
         }
     }
 
-    pub fn advance(&mut self, turn: &mut Turn, gauges: &BTreeMap<Signal, Gauge>) -> Option<Ending> {
-        let gauge = &gauges[&self.signal];
-        self.measure(gauge);
-        let measured = self.peak - self.usage;
-        if self.usage <= self.predicted / 2 {
-            let touched = self.is_accepted() || self.stopped.is_some() || self.ask_ms.is_none();
-            // The rest is waited for while it keeps coming, so that what is reported is all of it.
-            let pause_ms = if self.resource().is_on_disk() { 3_000 } else { 300 };
-            let complete = self.usage <= self.predicted / 20 || turn.now_ms - self.fell_ms > pause_ms;
-            return if touched { complete.then_some(Ending::Relieved { measured }) } else { Some(Ending::Needless) };
-        }
-        if self.is_overdue(turn.now_ms) {
-            return Some(Ending::Unrelieved { measured });
-        }
-        let headroom = gauge.mark(self.kind).map(|mark| gauge.headroom(mark));
-        let far = headroom.is_none_or(|headroom| headroom > 2 * gauge.max_margin(turn.config).max(gauge.step()));
-        let untouched = !self.is_accepted() && self.stopped.is_none();
-        let cleared =
-            if self.kind == LineKind::Soft { headroom > Some(0) } else { self.has_stopped() && headroom > Some(0) };
-        if untouched && self.ask_ms.is_some() && (far || cleared) {
-            return Some(Ending::Needless);
-        }
-        if far {
-            self.held.clear();
-        } else if self.stopped.is_some() || (self.kind != LineKind::Soft && gauge.is_fresh(turn.now_ms) && !cleared) {
-            let tripped = self.tripwires.iter_mut().filter_map(|it| it.is_tripped(gauges).then_some(())).count();
-            self.escalate(turn, tripped > 0);
-        }
-        self.ask(turn);
-        None
-    }
-
-    fn measure(&mut self, gauge: &Gauge) {
-        let Some(checkpoint) = gauge.ledger.latest().filter(|it| it.at_ms > self.started_ms) else { return };
-        let Some(holding) = checkpoint.pods.get(&self.pod.id).copied().unwrap_or(Some(Holding::default())) else {
-            return;
+    /// A frozen pod cannot shut down, so a victim is thawed once it has been told to. One that then grows on and cannot
+    /// be killed is frozen again, until kubelet kills it.
+    fn thaw_victim(&mut self, context: &StepContext, holds: &Holds) {
+        let is_signal_missing = self.signal_again_ms.is_some() || !context.may(Rung::Signal);
+        let is_needed = holds.has(&self.pod.id, HoldKind::Freeze) || self.is_urgent(false);
+        let stays_frozen = match self.phase {
+            Phase::Stopping => self.signal_again_ms.is_some() && holds.has(&self.pod.id, HoldKind::Freeze),
+            Phase::Releasing => is_signal_missing && is_needed,
+            _ => true,
         };
-        self.measured_ms = checkpoint.at_ms;
-        let usage = if self.for_cache { holding.counted } else { holding.real };
-        if usage < std::mem::replace(&mut self.usage, usage) {
-            self.fell_ms = checkpoint.at_ms;
-        }
-        if self.usage > self.peak {
-            (self.peak, self.grew_ms) = (self.usage, checkpoint.at_ms);
+        if let Some(kinds) = self.holds.get_mut(&self.pod.id).filter(|_| !stays_frozen) {
+            kinds.remove(&HoldKind::Freeze);
         }
     }
 
-    /// Whether a victim that was growing has stopped of its own accord. Behind a wall that cannot be seen.
-    fn has_stopped(&self) -> bool {
-        let walled = self.held.contains(&self.pod.id) && self.resource() != Resource::Memory;
-        self.growing && !walled && !self.is_accepted() && self.measured_ms - self.grew_ms > STOPPED_MS
-    }
-
-    fn is_overdue(&self, now_ms: i64) -> bool {
-        // Kubelet deletes files one by one, and only after the containers have ended.
-        let release_ms = if self.resource().is_on_disk() { 120_000 } else { 20_000 };
-        match (self.removal, self.stopped) {
-            (Removal::Accepted { at_ms }, _) => now_ms > at_ms + self.grace_s * 1_000 + release_ms,
-            (_, Some((Stop::Kill, at_ms))) => now_ms > at_ms + release_ms,
-            _ => false,
-        }
-    }
-
-    /// Files and tmpfs outlive the containers.
-    fn kill_frees(&self, turn: &Turn) -> bool {
-        match self.resource() {
-            Resource::Memory => turn.world.memory(&self.pod.id).is_some_and(|it| it.shared < it.resident / 2),
-            Resource::Pids => true,
-            Resource::Disk | Resource::Inodes => false,
-        }
-    }
-
-    fn ask(&mut self, turn: &mut Turn) {
-        let wanted = matches!(self.removal, Removal::Open | Removal::Refused) && turn.may(Rung::Evict);
-        if !wanted || self.ask_ms.is_none_or(|ask_ms| ask_ms > turn.now_ms) {
+    /// A cause is asked for again only while it is one: it is held, or it still grows, or its files are still there.
+    fn ask(&mut self, context: &mut StepContext, holds: &Holds) {
+        let is_wanted = !self.is_deleted && self.route != Route::InPlace && self.phase != Phase::BackingOff;
+        let is_still_cause = self.ask_ms == Some(self.started_ms)
+            || self.relief.measured_ms - self.relief.grew_ms <= NOW_MS
+            || holds.held_for_ms(&self.pod.id, context.now_ms).is_some()
+            || self.signalled_ms.is_some()
+            || self.kill_levels.is_empty()
+            || self.is_urgent(false);
+        if !is_wanted
+            || !is_still_cause
+            || !context.may(Rung::Evict)
+            || self.ask_ms.is_none_or(|ask_ms| ask_ms > context.now_ms)
+        {
             return;
         }
         let (pod, resource, grace_s) = (self.pod.id.clone(), self.resource(), self.grace_s);
         self.ask_ms = None;
-        turn.commands.push(if self.overriding {
+        context.commands.push(if self.route == Route::Override {
             let reason = format!("It was growing and the node was about to run out of {resource}.");
             Command::Override { pod, resource, grace_s, reason }
         } else {
             Command::Evict { pod, resource, grace_s }
         });
     }
+}
 
-    pub fn stage(&self) -> &'static str {
-        match (self.removal, self.stopped) {
-            (_, Some((Stop::Kill, _))) => "killed, waiting for relief",
-            (_, Some((Stop::Term, _))) => "sent SIGTERM",
-            (Removal::Accepted { .. }, _) => "terminating",
-            (Removal::Refused, _) if self.overriding => "overriding its budget",
-            (Removal::Refused, _) => "refused by its budget",
-            (Removal::Open | Removal::InPlace, _) => "waiting for the API server",
-        }
-    }
+/// Whether the signal is so far above this threshold that it would not even be watched.
+fn is_far(state: &SignalState, kind: LineKind) -> bool {
+    state
+        .threshold(kind)
+        .is_none_or(|threshold| threshold.watched_ms.is_none() && state.headroom(threshold) > state.share(WATCH_PPM))
 }

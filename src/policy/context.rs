@@ -2,46 +2,46 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::world::World;
+use super::tuning::{ANOTHER_POD_MS, REPEAT_MS};
 use crate::config::Config;
-use crate::model::{Command, Evidence, Happening, Mode, Pod, PodId, Report, Resource, Rung};
+use crate::model::{Command, Evidence, Happening, Mode, NodeState, Pod, PodId, Report, Resource, Rung};
 
-/// A standing condition is repeated this seldom.
-const REPEAT_MS: i64 = 300_000;
-/// The same thing is said about another pod no sooner than this.
-const ANOTHER_POD_MS: i64 = 10_000;
-
-pub struct Turn<'a> {
+pub struct StepContext<'a> {
     pub config: &'a Config,
-    pub world: &'a World,
+    pub node: &'a NodeState,
     pub now_ms: i64,
     pub unix_ms: i64,
-    pub said: &'a mut Vec<Said>,
+    pub reported: &'a mut Vec<Reported>,
     pub commands: Vec<Command>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Said {
+pub struct Reported {
     at_ms: i64,
     happening: Happening,
     resource: Resource,
     pod: Option<PodId>,
 }
 
-impl Turn<'_> {
+impl StepContext<'_> {
     /// Whether the guard only says what it would do.
     pub fn is_dry(&self) -> bool {
-        self.config.mode == Mode::Report || self.world.paused
+        self.config.mode == Mode::Report || self.node.paused
     }
 
     /// Whether a decision may count on this rung. `report` decides as `enforce` does.
     pub fn counts_on(&self, rung: Rung) -> bool {
         let mode = if self.config.mode == Mode::Report { Mode::Enforce } else { self.config.mode };
-        mode.allows(rung) && !self.config.disabled_rungs.contains(&rung) && !self.world.unavailable.contains(&rung)
+        mode.allows(rung) && !self.config.disabled_rungs.contains(&rung) && !self.node.unavailable.contains(&rung)
     }
 
     pub fn may(&self, rung: Rung) -> bool {
         !self.is_dry() && self.counts_on(rung)
+    }
+
+    /// Whether growth can be stopped on the node itself, with no need to wait for a victim.
+    pub fn has_brake(&self) -> bool {
+        self.counts_on(Rung::Hold) || self.counts_on(Rung::Signal)
     }
 
     pub fn max_grace_s(&self) -> i64 {
@@ -60,14 +60,14 @@ impl Turn<'_> {
     }
 
     /// Adds evidence to the report that was just made.
-    pub fn back_up(&mut self, evidence: Evidence) {
+    pub fn attach_evidence(&mut self, evidence: Evidence) {
         if let Some(Command::Report(report)) = self.commands.last_mut() {
             report.evidence = Some(evidence);
         }
     }
 
     /// Reports a standing condition unless that was done lately, and says whether it did.
-    pub fn mention(
+    pub fn report_once(
         &mut self,
         happening: Happening,
         resource: Resource,
@@ -75,12 +75,13 @@ impl Turn<'_> {
         message: impl FnOnce() -> String,
     ) -> bool {
         let (now_ms, id) = (self.now_ms, pod.map(|pod| pod.id.clone()));
-        self.said.retain(|said| now_ms - said.at_ms < REPEAT_MS);
-        let mut alike = self.said.iter().filter(|said| said.happening == happening && said.resource == resource);
-        if alike.any(|said| said.pod == id || now_ms - said.at_ms < ANOTHER_POD_MS) {
+        self.reported.retain(|reported| now_ms - reported.at_ms < REPEAT_MS);
+        let mut alike =
+            self.reported.iter().filter(|reported| reported.happening == happening && reported.resource == resource);
+        if alike.any(|reported| reported.pod == id || now_ms - reported.at_ms < ANOTHER_POD_MS) {
             return false;
         }
-        self.said.push(Said { at_ms: now_ms, happening: happening.clone(), resource, pod: id });
+        self.reported.push(Reported { at_ms: now_ms, happening: happening.clone(), resource, pod: id });
         self.report(happening, resource, pod, message());
         true
     }

@@ -2,9 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Rates are taken over this long: enough to smooth a sample, short enough to see a pod stop.
-const RATE_WINDOW_MS: i64 = 1_000;
-const HISTORY_MS: i64 = 120_000;
+use crate::policy::scale;
+use crate::policy::tuning::{RATE_WINDOW_MS, TREND_MS};
 
 /// Recent levels, oldest first, and sparser with age.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,7 +20,7 @@ impl Trend {
         if let Some(first) = crowded {
             samples.remove(first + 1);
         }
-        while samples.get(1).is_some_and(|&(second_ms, _)| at_ms - second_ms > HISTORY_MS) {
+        while samples.get(1).is_some_and(|&(second_ms, _)| at_ms - second_ms > TREND_MS) {
             samples.remove(0);
         }
     }
@@ -41,16 +40,6 @@ impl Trend {
     pub fn falling_per_s(&self) -> i64 {
         scale(self.fall_within(RATE_WINDOW_MS), 1_000, RATE_WINDOW_MS)
     }
-
-    pub fn watched_ms(&self) -> i64 {
-        self.0.last().zip(self.0.first()).map_or(0, |(last, first)| last.0 - first.0)
-    }
-}
-
-/// `amount × numerator / denominator`, without overflow.
-pub fn scale(amount: i64, numerator: i64, denominator: i64) -> i64 {
-    const LIMIT: i128 = 1 << 53;
-    (i128::from(amount) * i128::from(numerator) / i128::from(denominator.max(1))).clamp(-LIMIT, LIMIT) as i64
 }
 
 #[cfg(test)]
