@@ -109,6 +109,11 @@ impl Lab {
         self.script(&["signal", "apiserver", if hanging { "STOP" } else { "CONT" }], b"").map(drop)
     }
 
+    /// The guard's.
+    pub fn metrics(&self) -> Result<String> {
+        self.node("curl -s 127.0.0.1:9857/metrics")
+    }
+
     pub fn memory_available_mib(&self) -> Result<i64> {
         Ok(self.node_number("grep MemAvailable /proc/meminfo | tr -dc 0-9")? as i64 >> 10)
     }

@@ -18,6 +18,20 @@ pub fn pod(name: &str, steps: &str) -> Pod {
     }))
 }
 
+/// A pod that runs one of the node's own programs.
+pub fn shell(name: &str, command: &str) -> Pod {
+    let mut pod = pod(name, "");
+    let container = &mut pod.0["spec"]["containers"][0];
+    (container["command"], container["workingDir"]) =
+        (json!(["/bin/sh", "-c", format!("exec {command}")]), "/scratch".into());
+    let directories = ["usr", "bin", "lib", "lib64"];
+    let mounts = directories.map(|name| json!({"name": name, "mountPath": format!("/{name}"), "readOnly": true}));
+    let volumes = directories.map(|name| json!({"name": name, "hostPath": {"path": format!("/{name}")}}));
+    container["volumeMounts"] = [items(&container["volumeMounts"]), &mounts].concat().into();
+    let volumes = [items(&pod.0["spec"]["volumes"]), &volumes].concat();
+    pod.spec("volumes", volumes.into())
+}
+
 /// A culprit of priority 1000, which kubelet evicts after the CNI.
 pub fn culprit(steps: &str) -> Pod {
     pod("culprit", steps).class("business")

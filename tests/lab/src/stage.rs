@@ -54,6 +54,7 @@ fn tidy(lab: &Lab) -> Result<bool> {
     lab.hang_api(false)?;
     guard::stop_all(lab)?;
     lab.kubectl("delete pdb,jobs,deployments,daemonsets,pods -A -l lab --grace-period 1 --timeout 40s")?;
+    lab.kubectl("delete validatingadmissionpolicies,validatingadmissionpolicybindings -l lab")?;
     for pod in lab.list("pods")?.iter().filter(|pod| fate(Some(pod)) != "ok") {
         let (name, namespace) = (&pod["metadata"]["name"], &pod["metadata"]["namespace"]);
         lab.kubectl(&format!("delete pod {name} -n {namespace} --grace-period 1 --timeout 40s --ignore-not-found"))?;

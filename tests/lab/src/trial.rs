@@ -120,11 +120,17 @@ impl<'a> Trial<'a> {
         Ok(())
     }
 
-    /// Watches for this long, during which nothing may happen to any pod.
-    pub fn expect_peace(&mut self, seconds: f64) -> Result<()> {
+    /// Watches for this long, during which no culprit may be stopped.
+    pub fn expect_no_harm_for(&mut self, seconds: f64) -> Result<()> {
         sleep_s(seconds);
         let hurt = self.culprits_hurt()?;
         self.expect(hurt.is_empty(), "a pod was stopped needlessly");
+        Ok(())
+    }
+
+    /// The same, and the guard may not even pick one.
+    pub fn expect_peace(&mut self, seconds: f64) -> Result<()> {
+        self.expect_no_harm_for(seconds)?;
         self.expect_no_log("PressureVictim")
     }
 

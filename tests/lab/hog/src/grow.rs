@@ -29,6 +29,11 @@ pub fn memory(per_s: u64, max: u64, threads: u64) -> Vec<Vec<u8>> {
     share().into_iter().chain(others.into_iter().filter_map(|other| other.join().ok()).flatten()).collect()
 }
 
+pub fn until(per_s: u64, available_mib: u64) -> Vec<Vec<u8>> {
+    let available_kib = || fs::read_to_string("/proc/meminfo").ok()?.split_whitespace().nth(7)?.parse::<u64>().ok();
+    paced(per_s, 1 << 20).take_while(|_| available_kib() > Some(available_mib << 10)).map(|_| touched_mib()).collect()
+}
+
 pub fn other(kind: &str, per_s: u64, max: u64) -> io::Result<()> {
     let mut block = vec![b'x'; MIB];
     block.iter_mut().step_by(8192).for_each(|byte| *byte = b'\n');
@@ -48,6 +53,7 @@ pub fn other(kind: &str, per_s: u64, max: u64) -> io::Result<()> {
             }),
             ("log", _) => io::stdout().write_all(&block),
             ("inodes", _) => File::create(path).map(drop),
+            ("files", _) => fs::write(path, &block[..40 << 10]),
             ("pids", _) => Command::new("/hog").spawn().map(drop),
             ("threads", _) => {
                 thread::Builder::new().stack_size(16 << 10).spawn(|| thread::sleep(Duration::MAX)).map(drop)

@@ -3,8 +3,9 @@
 //! | Step | Does |
 //! |---|---|
 //! | `memory:RATE:MAX[:THREADS]` | Takes MiB of anonymous memory |
+//! | `until:RATE:MIB` | The same, until `MemAvailable` is down to this |
 //! | `disk`, `layer`, `cache`, `unlinked`, `log` `:RATE:MAX` | Writes MiB: to `/scratch`, to its own root, reading them back, to a deleted file, to stdout |
-//! | `inodes`, `pids`, `threads` `:RATE:MAX` | Makes empty files, processes, threads |
+//! | `inodes`, `files`, `pids`, `threads` `:RATE:MAX` | Makes empty files, files of 40 KiB, processes, threads |
 //! | `sleep:SECONDS`, `free` | Waits; gives its memory back |
 //! | `once` | Skips the rest after a restart |
 //! | `term:ignore`, `term:succeed`, `term:linger:SECONDS` | What SIGTERM does from here on |
@@ -68,6 +69,7 @@ fn main() -> std::io::Result<()> {
                 stopwatch::burst(number(1))?;
             }
             ["memory", ..] => memory.extend(grow::memory(number(1), number(2), number(3))),
+            ["until", ..] => memory.extend(grow::until(number(1), number(2))),
             [kind, ..] => grow::other(kind, number(1), number(2))?,
             [] => {}
         }

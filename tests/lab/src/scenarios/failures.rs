@@ -6,7 +6,7 @@ use super::usual::outage;
 use super::{Scenario, scenario};
 use crate::guard::{self, RUN};
 use crate::lab::{sleep_s, within};
-use crate::pods::culprit;
+use crate::pods::{culprit, pod};
 use crate::trial::Trial;
 
 pub fn all() -> Vec<Scenario> {
@@ -40,6 +40,8 @@ pub fn all() -> Vec<Scenario> {
             t.lab.fill_disk_to(28.0)?;
             killed_while_holding(t, "disk:60:1000", "cgroup.freeze", true)
         }),
+        bare("stopped-holding-files", stopped_holding_files),
+        bare("cannot-restore", cannot_restore),
         scenario("restarted-in-outage", |t| {
             t.start([culprit("once sleep:10 memory:200:4000")])?;
             t.lab.hang_api(true)?;
@@ -56,7 +58,9 @@ fn job_in_outage(t: &mut Trial) -> Result<()> {
     let mut job = culprit("term:succeed sleep:4 memory:200:4000").spec("restartPolicy", "Never".into()).owned_by("Job");
     job["spec"]["backoffLimit"] = 0.into();
     t.create(&[job])?;
-    outage(t, 26.0)?;
+    // Longer than a hold lasts, so that the guard has to stop it by itself.
+    outage(t, 76.0)?;
+    t.expect_log("SIGKILL")?;
     let conditions = || t.lab.kubectl("get job culprit -o jsonpath={.status.conditions[*].type}");
     within(40, || Ok(!conditions()?.is_empty()))?;
     let conditions = conditions()?;
@@ -67,20 +71,70 @@ fn job_in_outage(t: &mut Trial) -> Result<()> {
     Ok(())
 }
 
-/// No unit tidies up here. The culprit is stopped meanwhile, so that it does not starve the unguarded node.
-fn killed_while_holding(t: &mut Trial, steps: &str, file: &str, by_restart: bool) -> Result<()> {
-    let start =
-        |mode| format!("systemctl reset-failed; systemd-run -q -u evictguard-bare -p Type=notify {RUN} --mode {mode}");
-    t.lab.node(&start("enforce"))?;
+/// Keeps the culprits from starving a node that has no guard.
+const STOP_CULPRITS: &str = "kill -STOP $(pgrep -f '^/hog term:ignore')";
+
+/// Under a unit that does not tidy up after it.
+fn start_bare(t: &Trial, properties: &str, mode: &str) -> Result<()> {
+    let unit = format!("systemd-run -q -u evictguard-bare -p Type=notify {properties}");
+    t.lab.node(&format!("systemctl reset-failed; {unit} {RUN} --mode {mode}")).map(drop)
+}
+
+fn kill_while_holding(t: &mut Trial, steps: &str, file: &str) -> Result<()> {
+    start_bare(t, "", "enforce")?;
     t.start([culprit(&format!("term:ignore sleep:3 {steps}"))])?;
     t.lab.hang_api(true)?;
-    t.when_held("systemctl kill -s KILL evictguard-bare; kill -STOP $(pgrep -f '^/hog term:ignore')")?;
+    t.when_held(&format!("systemctl kill -s KILL evictguard-bare; {STOP_CULPRITS}"))?;
     let left = guard::local_changes(t.lab)?;
     t.expect(left.contains(file) && left.contains("oom_score_adj"), format!("there was nothing to undo: {left}"));
-    t.lab.node(&if by_restart { start("report") } else { "evictguard undo".into() })?;
+    Ok(())
+}
+
+fn expect_undone(t: &mut Trial) -> Result<()> {
     let left = guard::local_changes(t.lab)?;
     t.expect(left.is_empty(), format!("not undone: {left}"));
     t.lab.hang_api(false)
+}
+
+fn killed_while_holding(t: &mut Trial, steps: &str, file: &str, by_restart: bool) -> Result<()> {
+    kill_while_holding(t, steps, file)?;
+    if by_restart {
+        start_bare(t, "", "report")?;
+    } else {
+        t.lab.node("evictguard undo")?;
+    }
+    expect_undone(t)
+}
+
+/// The next guard has read-only cgroups, as in the chart's `report` mode.
+fn cannot_restore(t: &mut Trial) -> Result<()> {
+    t.lab.fill_disk_to(24.0)?;
+    kill_while_holding(t, "disk:60:1000", "cgroup.freeze")?;
+    start_bare(t, "-p ReadOnlyPaths=/sys/fs/cgroup", "report")?;
+    let is_shown = within(10, || Ok(t.lab.metrics()?.contains(r#"evictguard_problem{problem="undo-holds"} 1"#)))?;
+    t.expect(is_shown, "the guard showed no problem");
+    t.lab.node("evictguard undo")?;
+    expect_undone(t)?;
+    let has_cleared = within(15, || Ok(!t.lab.metrics()?.contains(r#"problem="undo-holds"} 1"#)))?;
+    t.expect(has_cleared, "the problem outlasted its cause");
+    Ok(())
+}
+
+/// Files of 40 KiB use up this disk's bytes and inodes at one pace, so both are reasons to freeze the same pods.
+fn stopped_holding_files(t: &mut Trial) -> Result<()> {
+    start_bare(t, "", "enforce")?;
+    t.lab.node(
+        "mkdir -p /ballast/files; cd /ballast/files; seq $(( $(stat -f -c '%d - %c * 9 / 100' /) )) | xargs touch",
+    )?;
+    t.start((0..2).map(|n| pod(&format!("culprit-{n}"), "term:ignore sleep:10 files:300:4000")))?;
+    let inodes_percent = t.lab.node_number("echo $(( $(stat -f -c '%d * 10000 / %c' /) ))")? / 100.0;
+    t.lab.fill_disk_to(inodes_percent + 10.1)?;
+    t.lab.hang_api(true)?;
+    t.when_held("sleep 2")?;
+    let frozen = guard::local_changes(t.lab)?.matches("cgroup.freeze").count();
+    t.expect(frozen == 2, format!("{frozen} of the two writers were frozen"));
+    t.lab.node(&format!("{STOP_CULPRITS}; systemctl stop evictguard-bare"))?;
+    expect_undone(t)
 }
 
 fn started_twice(t: &mut Trial) -> Result<()> {
@@ -103,7 +157,7 @@ fn reloaded(t: &mut Trial) -> Result<()> {
     t.start([culprit("memory:300:400")])?;
     sleep_s(4.0);
     t.lab.write("/etc/evictguard/config.yaml", "floors: {memroy: 1Gi}\n")?;
-    let failed = within(10, || Ok(t.lab.node("curl -s 127.0.0.1:9857/metrics")?.contains("last_reload_successful 0")))?;
+    let failed = within(10, || Ok(t.lab.metrics()?.contains("last_reload_successful 0")))?;
     t.expect(failed, "a bad config raised no metric");
     t.lab.write("/etc/evictguard/config.yaml", "floors: {memory: 45%}\n")?;
     t.lab.node("systemctl reload evictguard")?;

@@ -71,13 +71,19 @@ fn comes_back(t: &mut Trial) -> Result<()> {
     sleep_s(300.0);
     let log = t.log()?;
     let count = |text: &str| log.lines().filter(|line| line.contains(text)).count();
-    let (evicted, stopped) = (count("Evicting default/culprit-deployment"), count("Stopping default/culprit-daemon"));
+    let [evicted, pinned, daemon] = [
+        "Evicting default/culprit-deployment",
+        "Stopping default/culprit-deployment",
+        "Stopping default/culprit-daemon",
+    ]
+    .map(count);
+    let stopped = pinned + daemon;
     let (decided, relieved) = (count("PressureVictim"), count("Relieved"));
     t.notes.extend(
         [("evicted", evicted), ("stopped_in_place", stopped), ("relieved", relieved)]
             .map(|(key, n)| (key.into(), n.into())),
     );
-    t.expect(evicted > 1 && stopped > 1, "one of the two was not stopped again when it came back");
+    t.expect(evicted > 1 && daemon > 1, "one of the two was not stopped again when it came back");
     // The last action may still be running.
     t.expect(
         decided == evicted + stopped && decided <= relieved + 1,

@@ -11,6 +11,7 @@ mod reaction;
 mod restraint;
 mod soak;
 mod usual;
+mod victims;
 
 use anyhow::{Result, ensure};
 
@@ -74,6 +75,7 @@ fn groups() -> Vec<(&'static str, Vec<Scenario>)> {
     vec![
         ("usual", usual::all()),
         ("restraint", restraint::all()),
+        ("victims", victims::all()),
         ("ladder", ladder::all()),
         ("failures", failures::all()),
         ("parity", parity::all()),

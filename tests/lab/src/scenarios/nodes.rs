@@ -6,7 +6,7 @@ use super::ladder::graceful_while_held;
 use super::usual::{disk_fill, memory_burst, removed};
 use super::{Scenario, scenario};
 use crate::lab::{Machine, sleep_s, within};
-use crate::pods::pod;
+use crate::pods::{culprit, pod};
 use crate::trial::Trial;
 
 const EAGER_CLEANUP: &str = "--minimum-image-ttl-duration=1s";
@@ -40,6 +40,7 @@ pub fn all() -> Vec<Scenario> {
         on(v1, "v1-disk", disk_fill),
         on("lab.cgroupfs", "cgroupfs-memory", memory_burst),
         on("lab.cgroupfs", "cgroupfs-disk", disk_fill),
+        on("lab.cgroupfs", "cgroupfs-killed-frozen", killed_while_frozen),
         on("lab.split-disk", "split-memory", memory_burst),
         on("lab.split-disk", "split-disk", |t| {
             // The bystander is larger, but on the other filesystem.
@@ -54,16 +55,32 @@ pub fn all() -> Vec<Scenario> {
     ]
 }
 
-/// A pod with no request takes half the node at full speed, and stops inside the margin.
+/// With this driver the runtime will not remove a container that died frozen. The guard kills the first writer, and
+/// somebody else the second.
+fn killed_while_frozen(t: &mut Trial) -> Result<()> {
+    t.lab.fill_disk_to(26.0)?;
+    for by_hand in [false, true] {
+        t.start([culprit("term:ignore sleep:3 disk:60:1000")])?;
+        t.lab.hang_api(by_hand)?;
+        t.when_held(if by_hand { "sleep 1; kill -KILL $(pgrep -f '^/hog term:ignore')" } else { "true" })?;
+        t.lab.hang_api(false)?;
+        let is_gone = within(25, || Ok(t.lab.kubectl("get pod culprit").is_err()))?;
+        t.expect(is_gone, "the writer could not be deleted");
+        sleep_s(5.0);
+    }
+    Ok(())
+}
+
+/// A pod with no request takes half the node at full speed, and stops 1% short of the floor.
 fn large_plateau(t: &mut Trial) -> Result<()> {
-    /// The floor, and 3% of the node.
-    const LEFT_MIB: i64 = 220 + 360;
+    /// The floor, and 1% of the node.
+    const LEFT_MIB: i64 = 220 + 120;
     t.start([pod("bystander", "memory:400:5500").request(6_000)])?;
     within(60, || Ok(t.lab.memory_available_mib()? < 6_000))?;
     sleep_s(5.0);
-    t.start([pod("culprit", &format!("memory:300:{}", (t.lab.memory_available_mib()? - LEFT_MIB) * 99 / 100))])?;
+    t.start([pod("culprit", &format!("until:300:{LEFT_MIB}"))])?;
     let near = within(90, || Ok(t.lab.memory_available_mib()? < LEFT_MIB + 100))?;
-    t.expect(near, "the pod never came inside the margin");
+    t.expect(near, "the pod never came near the floor");
     t.expect_peace(10.0)
 }
 

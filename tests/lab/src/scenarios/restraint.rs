@@ -8,6 +8,9 @@ use crate::lab::{sleep_s, within};
 use crate::pods::{culprit, pod};
 use crate::trial::Trial;
 
+/// The floor of the usual node is at 116 MiB.
+const UNDER_FLOOR_MIB: i64 = 105;
+
 pub fn all() -> Vec<Scenario> {
     let soft = "evictionSoft: {memory.available: 700Mi}\nevictionSoftGracePeriod: {memory.available: 30s}\nevictionPressureTransitionPeriod: 1s\n";
     vec![
@@ -36,7 +39,7 @@ fn priority_first(t: &mut Trial) -> Result<()> {
     t.expect_removal(70)
 }
 
-/// It would come to rest closer to the floor than the guard lets unlimited growth come.
+/// Its limit stops it just above the floor.
 fn limit_stops_short(t: &mut Trial) -> Result<()> {
     let limit = t.lab.memory_available_mib()? - 160;
     t.start([pod("culprit", &format!("memory:300:{}", limit - 12)).request(16).limit(limit)])?;
@@ -54,7 +57,7 @@ fn addon_at_own_limit(t: &mut Trial) -> Result<()> {
 }
 
 fn evict_keeps_budget(t: &mut Trial) -> Result<()> {
-    let culprit = culprit(&format!("sleep:4 memory:100:{}", t.lab.memory_available_mib()? - 150));
+    let culprit = culprit(&format!("sleep:4 until:100:{UNDER_FLOOR_MIB}"));
     t.create(&[culprit.budget(), culprit.0])?;
     sleep_s(25.0);
     let hurt = t.culprits_hurt()?;
@@ -64,7 +67,7 @@ fn evict_keeps_budget(t: &mut Trial) -> Result<()> {
 
 fn paused(t: &mut Trial) -> Result<()> {
     t.lab.kubectl("annotate node node1 evictguard/paused=true")?;
-    t.start([culprit(&format!("memory:200:{}", t.lab.memory_available_mib()? - 150))])?;
+    t.start([culprit(&format!("until:200:{UNDER_FLOOR_MIB}"))])?;
     t.expect_peace(12.0)?;
     let changes = guard::changes(t.lab)?;
     t.expect(changes.is_empty(), format!("changed while paused: {changes}"));
