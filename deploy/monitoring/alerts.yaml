@@ -24,7 +24,7 @@ groups:
         annotations:
           summary: "The guard on {{ or $labels.node $labels.instance }} is not ready."
       - alert: EvictguardDegraded
-        expr: evictguard_problem{problem!="rungs"} == 1
+        expr: evictguard_problem{problem!~"rungs|unsolved"} == 1
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -107,6 +107,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The guard on {{ or $labels.node $labels.instance }} could not act ({{ $labels.obstacle }})."
+      - alert: EvictguardUnsolved
+        expr: evictguard_problem{problem="unsolved"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The guard on {{ or $labels.node $labels.instance }} cannot stop the pod that is starving the node."
       - alert: EvictguardActionFailed
         expr: |
           increase(evictguard_action_failures_total[10m]) > 0

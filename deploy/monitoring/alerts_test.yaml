@@ -60,6 +60,20 @@ tests:
             exp_annotations: {summary: "The guard on a has a problem with api."}
       - {eval_time: 18m, alertname: EvictguardDegraded, exp_alerts: []}
 
+  - name: a shortage that the guard cannot end, at once
+    interval: 1m
+    input_series:
+      - series: 'evictguard_problem{node="a", problem="unsolved"}'
+        values: 1x16 stale
+    alert_rule_test:
+      - eval_time: 0m
+        alertname: EvictguardUnsolved
+        exp_alerts:
+          - exp_labels: {severity: critical, node: a, problem: unsolved}
+            exp_annotations: {summary: "The guard on a cannot stop the pod that is starving the node."}
+      - {eval_time: 16m, alertname: EvictguardDegraded, exp_alerts: []}
+      - {eval_time: 18m, alertname: EvictguardUnsolved, exp_alerts: []}
+
   - name: old readings, but not an old survey of a calm disk
     interval: 1m
     input_series:
