@@ -378,6 +378,9 @@ fn falling_memory_names_the_pod_that_grows_and_another_floor_replays_differently
 
     let mut guard = node.start("--record recording").settled();
     guard.shows("protected_pods", 1.0);
+    guard.shows(r#"exposed_pod{pod_namespace="shop",pod_name="cni"}"#, 1.0);
+    guard.logged("kubelet may evict networking pods: shop/cni");
+    node.expect("status", 0, "Kubelet may evict networking pods: shop/cni");
     guard.shows(r#"protected_pod_queue_place{resource="memory",pod_namespace="shop",pod_name="cni"}"#, 1.0);
     assert_eq!((guard.get("/readyz").0, guard.metric("would_act_total{resource=\"memory\"}")), (200, Some(0.0)));
     for mib in (100..=800).step_by(20) {

@@ -34,6 +34,10 @@ recordings:
   # A purge empties it, so its name must contain "evictguard".
   hostPath: ""
 
+# Gives networking pods a critical priority class as they are created, if the API server offers
+# MutatingAdmissionPolicy: see docs/audit.md. `auto` does so in evict and enforce mode. Or true, or false.
+promote: auto
+
 admissionPolicy:
   # Confines each guard to its own node and that node's pods.
   enabled: true

@@ -69,6 +69,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.signal }} on {{ or $labels.node $labels.instance }} is past a line."
+      - alert: EvictguardNetworkingExposed
+        expr: count by (job, pod_namespace) (evictguard_exposed_pod)
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Kubelet may evict {{ $value }} of the networking pods in {{ $labels.pod_namespace }}."
       - alert: EvictguardProtectedPodNext
         expr: evictguard_protected_pod_queue_place == 1
         for: 1h

@@ -171,6 +171,21 @@ tests:
           - exp_labels: {severity: info, node: a, resource: disk, pod_namespace: kube-system, pod_name: cni}
             exp_annotations: {summary: "Kubelet on a would evict kube-system/cni first for disk."}
 
+  - name: exposed networking pods, in one alert for all nodes
+    interval: 1m
+    input_series:
+      - series: 'evictguard_exposed_pod{node="a", pod_namespace="kube-system", pod_name="cni-a"}'
+        values: 1x61
+      - series: 'evictguard_exposed_pod{node="b", pod_namespace="kube-system", pod_name="cni-b"}'
+        values: 1x61
+    alert_rule_test:
+      - {eval_time: 59m, alertname: EvictguardNetworkingExposed, exp_alerts: []}
+      - eval_time: 61m
+        alertname: EvictguardNetworkingExposed
+        exp_alerts:
+          - exp_labels: {severity: warning, pod_namespace: kube-system}
+            exp_annotations: {summary: "Kubelet may evict 2 of the networking pods in kube-system."}
+
   - name: a protected pod at its own limit
     interval: 1m
     input_series:

@@ -6,6 +6,7 @@ mod inventory;
 pub mod live;
 pub mod manifests;
 pub mod patch;
+pub mod promote;
 mod subject;
 
 use serde::Serialize;

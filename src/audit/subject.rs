@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::promote::{NOT_PROMOTED, PROMOTED};
 use crate::config::Protect;
 use crate::model::Protection;
 use crate::model::api::{Metadata, Pod};
@@ -47,6 +48,9 @@ pub struct Subject {
 pub struct Running {
     pub pods: usize,
     pub evictable: usize,
+    /// By the promote policy, and why it last left one as it was.
+    pub promoted: usize,
+    pub not_promoted: Option<String>,
     /// By container name and memory limit, how many were last ended by the OOM killer.
     pub oom_kills: BTreeMap<(String, Option<String>), usize>,
 }
@@ -94,6 +98,9 @@ impl Running {
     pub fn count(&mut self, pod: &Pod) {
         self.pods += 1;
         self.evictable += usize::from(!protection::kubelet_exempt(pod));
+        let annotations = &pod.metadata.annotations;
+        self.promoted += usize::from(annotations.contains_key(PROMOTED) && protection::kubelet_exempt(pod));
+        self.not_promoted = annotations.get(NOT_PROMOTED).cloned().or(self.not_promoted.take());
         for status in pod.status.all_containers() {
             let mut endings = [&status.state, &status.last_state].into_iter().flat_map(|state| &state.terminated);
             if endings.any(|ending| ending.reason == "OOMKilled") {

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use super::Exit;
 use super::cluster::{ClusterArgs, object_name};
 use super::output::{self, Format, OutputArgs};
-use crate::audit::{self, Inventory, Report, Scope, Severity, Verdict, Waiver, patch};
+use crate::audit::{self, Inventory, Report, Scope, Severity, Verdict, Waiver, patch, promote};
+use crate::config::yaml;
 use crate::model::selector::Selector;
 use crate::model::text::printable;
 
@@ -23,6 +24,11 @@ pub struct Args {
     /// Print the fixes as a shell script of kubectl patch commands
     #[arg(long)]
     patch: bool,
+    /// Print an admission policy that gives networking pods a critical class as they are created. It is for the
+    /// cluster's version of that API, or for the one named
+    #[arg(long, value_name = "VERSION", require_equals = true, value_parser = promote::VERSIONS)]
+    #[arg(conflicts_with_all = ["patch", "filename", "namespace", "selector"])]
+    policy: Option<Option<String>>,
     /// Accept a finding, everywhere or for one workload. May be repeated
     #[arg(long, value_name = "ID[:[NAMESPACE/]NAME]", value_delimiter = ',')]
     waive: Vec<Waiver>,
@@ -40,6 +46,10 @@ pub struct Args {
 
 pub(super) fn run(args: Args) -> anyhow::Result<Exit> {
     let protect = args.cluster.protect()?;
+    if let Some(version) = args.policy {
+        let version = version.map_or_else(|| args.cluster.run(promote::served_version).map(String::from), Ok)?;
+        return print_policy(&promote::manifest(&version, &protect), &args.output);
+    }
     let mut inventory =
         Inventory::new(Scope { namespace: args.namespace, selector: args.selector.unwrap_or_default(), protect });
     if args.autoscaler {
@@ -58,6 +68,17 @@ pub(super) fn run(args: Args) -> anyhow::Result<Exit> {
         (true, Format::Text) => output::print(&patch::script(&report, &kubectl_flags(&args.cluster)))?,
     }
     Ok(if report.findings().any(|finding| finding.severity >= args.fail_on) { Exit::Findings } else { Exit::Fine })
+}
+
+fn print_policy(manifest: &str, output: &OutputArgs) -> anyhow::Result<Exit> {
+    if output.output == Format::Json {
+        let list =
+            serde_json::json!({"apiVersion": "v1", "kind": "List", "items": yaml::documents(manifest, "the policy")?});
+        output.print(&list, |_| String::new())?;
+    } else {
+        output::print(manifest)?;
+    }
+    Ok(Exit::Fine)
 }
 
 /// The patches must go to the cluster that was audited.

@@ -65,6 +65,7 @@ impl State {
             unix_ms: 0,
             pods: self.node.pods.len(),
             protected_pods: self.node.pods.values().filter(|pod| pod.protection.is_some()).count(),
+            exposed_pods: self.node.pods.values().filter(|pod| pod.is_exposed()).map(|pod| pod.api.clone()).collect(),
             signals: self
                 .working
                 .signals

@@ -42,21 +42,21 @@ pub struct Entry {
     #[serde(default)]
     auxiliary: bool,
     #[serde(default)]
-    labels: Vec<String>,
+    pub labels: Vec<String>,
     #[serde(default)]
-    images: Vec<String>,
+    pub images: Vec<String>,
     #[serde(default)]
-    namespaces: Vec<String>,
+    pub namespaces: Vec<String>,
     memory_mib: Option<i64>,
-    traits: Option<Traits>,
+    pub traits: Option<Traits>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-struct Traits {
-    writes: Vec<Vec<String>>,
-    host_network: bool,
-    net_admin: bool,
+pub struct Traits {
+    pub writes: Vec<Vec<String>>,
+    pub host_network: bool,
+    pub net_admin: bool,
 }
 
 static ENTRIES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
@@ -66,6 +66,10 @@ static ENTRIES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
     }
     toml::from_str::<File>(include_str!("catalogue.toml")).expect("the catalogue is compiled in and tested").addon
 });
+
+pub fn entries() -> &'static [Entry] {
+    &ENTRIES
+}
 
 /// Every entry that the pod resembles, the most telling first.
 pub fn lookalikes(pod: &Pod) -> impl Iterator<Item = &'static Entry> {

@@ -42,6 +42,7 @@ pub struct ControlPlane {
     pub kubeconfig: PathBuf,
     /// API server, etcd's clients, etcd's peers.
     ports: [u16; 3],
+    api_server_arguments: String,
     admin: Cluster,
     runtime: tokio::runtime::Runtime,
     controllers: Vec<Tethered>,
@@ -70,6 +71,10 @@ impl ControlPlane {
 
     /// A server of the caller's own.
     pub fn start() -> Self {
+        Self::start_with("")
+    }
+
+    pub fn start_with(api_server_arguments: &str) -> Self {
         let directory = tempfile::Builder::new().prefix("evictguard-test-").tempdir().unwrap().keep();
         let cleaner = Tethered::cleaner(&directory);
         openssl(&directory, "ecparam -name prime256v1 -genkey -noout -out ca.key");
@@ -85,6 +90,7 @@ impl ControlPlane {
         );
         let kubeconfig = write_kubeconfig(&directory, api, "admin", json!({"token": ADMIN_TOKEN}));
         let mut plane = Self {
+            api_server_arguments: api_server_arguments.into(),
             admin: connect(&kubeconfig),
             runtime: cluster::runtime().unwrap(),
             controllers: Vec::new(),
@@ -107,7 +113,8 @@ impl ControlPlane {
              --tls-cert-file=server.pem --tls-private-key-file=server.pem --client-ca-file=ca.crt \
              --token-auth-file=tokens.csv --authorization-mode=Node,RBAC --allow-privileged \
              --enable-admission-plugins=NodeRestriction --disable-admission-plugins=ServiceAccount,TaintNodesByCondition \
-             --service-account-issuer=test --service-account-key-file=ca.key --service-account-signing-key-file=ca.key"
+             --service-account-issuer=test --service-account-key-file=ca.key --service-account-signing-key-file=ca.key {}",
+            self.api_server_arguments
         );
         self.api_server = Some(Tethered::server("kube-apiserver", &self.directory, &arguments));
         let began = Instant::now();

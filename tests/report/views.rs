@@ -67,6 +67,7 @@ pub fn calm() -> View {
         unix_ms: unix_ms(),
         pods: 31,
         protected_pods: 2,
+        exposed_pods: Vec::new(),
         signals: vec![
             signal(Signal::Memory, 9 * GI, 16 * GI, 0, &[(Hard, 100 * MI)]),
             signal(Signal::AllocatableMemory, 8 * GI, 15 * GI, 0, &[(Hard, 100 * MI)]),

@@ -80,3 +80,18 @@ volumeMounts:
   - {name: sys, mountPath: /host/sys, readOnly: true}
   - {name: cgroup, mountPath: /host/sys/fs/cgroup, readOnly: {{ not $enforce }}}
 {{- end }}
+
+{{- define "evictguard.promotes" -}}
+{{- if and (not .Values.purge) (eq (toString .Values.promote) "auto" | ternary (ne .Values.mode "report") (eq (toString .Values.promote) "true")) }}true{{ end }}
+{{- end }}
+
+{{- /* The version of the API for the promote policy. Empty if it is not wanted, or the server has none. */ -}}
+{{- define "evictguard.promoteVersion" -}}
+{{- $served := list }}
+{{- range list "v1" "v1beta1" "v1alpha1" }}
+{{- if $.Capabilities.APIVersions.Has (printf "admissionregistration.k8s.io/%s/MutatingAdmissionPolicy" .) }}
+{{- $served = append $served . }}
+{{- end }}
+{{- end }}
+{{- if and $served (include "evictguard.promotes" .) }}{{ first $served }}{{ end }}
+{{- end }}

@@ -16,6 +16,11 @@ pub fn class(subject: &Subject, addon: &Addon, spec: &PodSpec) -> Option<Finding
         return (evictable > 0).then(|| finding(Severity::Error, why, fix.into()));
     }
 
+    if subject.running.promoted > 0 && subject.running.not_promoted.is_none() {
+        let why = format!("{evictable} of its {pods} pods predate the promote policy, so kubelet can still evict them");
+        return (evictable > 0).then(|| finding(Severity::Error, why, "delete those pods one at a time".into()));
+    }
+
     let per_node = addon.every_node || ["DaemonSet", STATIC_POD, "Pod"].iter().any(|kind| subject.is(kind));
     let wanted = if per_node { NODE_CRITICAL } else { CLUSTER_CRITICAL };
     let fix = remedy(subject, wanted);
@@ -34,6 +39,11 @@ pub fn class(subject: &Subject, addon: &Addon, spec: &PodSpec) -> Option<Finding
     } else {
         (Severity::Error, "kubelet can evict it under pressure and then refuse its replacement")
     };
+    if let Some(why) = &subject.running.not_promoted {
+        // A patch would do what the policy found unsafe.
+        let fix = format!("make sure that admission allows the class here, and then {fix}");
+        return Some(finding(severity, format!("{lack} and was not promoted ({why}), so {effect}"), fix));
+    }
     Some(finding(severity, format!("{lack}, so {effect}"), fix).patched(Some(patch(wanted))))
 }
 

@@ -1,12 +1,14 @@
 //! Whether the guard is paused, what it is able to do, and whether it can see.
 
+use std::sync::Arc;
+
 use std::collections::BTreeSet;
 
 use sd_notify::NotifyState;
 
 use super::Guard;
 use crate::act::probe;
-use crate::model::{Mode, News, Rung, Signal, Snapshot};
+use crate::model::{EXPOSED_REMEDY, Mode, News, Pod, Rung, Signal, Snapshot};
 
 const PAUSE_FILE_EVERY_MS: i64 = 1_000;
 /// systemd hears that the guard is up once it knows its pods, or after this long without them.
@@ -58,6 +60,17 @@ impl Guard {
         self.news.push(News::Unavailable(unavailable));
         rungs.extend(self.config.disabled_rungs.iter().map(|&rung| (rung, "disabled in the config".into())));
         self.rungs = Some((cgroups.clone(), rungs));
+    }
+
+    /// Names the networking pods that kubelet may evict, once for each workload.
+    pub(super) fn check_exposure(&mut self, pods: &[Arc<Pod>]) {
+        let exposed = || pods.iter().filter(|pod| pod.is_exposed());
+        let new = exposed().filter(|pod| !self.exposed.contains(pod.workload()));
+        let names: Vec<_> = new.map(|pod| pod.api.to_string()).collect();
+        if !names.is_empty() {
+            tracing::warn!("kubelet may evict networking pods: {}; {EXPOSED_REMEDY}", names.join(", "));
+        }
+        self.exposed = exposed().map(|pod| pod.workload().to_owned()).collect();
     }
 
     /// Says when the guard is blind.

@@ -3,7 +3,7 @@
 mod checks;
 mod records;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -54,6 +54,8 @@ pub struct Guard {
     pause: Pause,
     saved_brakes: Brakes,
     knows_pods: bool,
+    /// The exposed workloads that have been logged.
+    exposed: BTreeSet<String>,
     watch_down_ms: Option<i64>,
     /// `None` once systemd has been told.
     starting_ms: Option<i64>,
@@ -90,6 +92,7 @@ impl Guard {
             rungs: None,
             pause: Pause::default(),
             knows_pods: false,
+            exposed: BTreeSet::new(),
             watch_down_ms: None,
             starting_ms: Some(clock::monotonic_ms()),
             shared,
@@ -191,7 +194,8 @@ impl Guard {
         match &news {
             News::Survey(_) => self.walker.busy = false,
             News::KubeletVersion(version) => self.version = *version,
-            News::Pods(_) => {
+            News::Pods(pods) => {
+                self.check_exposure(pods);
                 self.knows_pods = true;
                 self.news.retain(|earlier| !matches!(earlier, News::Pods(_)));
             }

@@ -6,7 +6,7 @@ use super::{Page, seconds, unit};
 use crate::model::{Orders, Resource, SignalView, View};
 use crate::report::knows_pods;
 
-/// How many protected pods get a series for each resource: those that kubelet would evict first.
+/// How many protected pods get a series in each metric. For a queue, they are those that kubelet would evict first.
 const MAX_QUEUED_PODS: usize = 8;
 
 pub fn write(page: &mut Page, view: &View, age: Duration) {
@@ -15,6 +15,10 @@ pub fn write(page: &mut Page, view: &View, age: Duration) {
     if knows_pods(view) {
         page.gauge("pods", "Pods that the guard knows on this node.").add(&[], view.pods as f64);
         page.gauge("protected_pods", "Pods that the guard never touches.").add(&[], view.protected_pods as f64);
+    }
+    for pod in view.exposed_pods.iter().take(MAX_QUEUED_PODS) {
+        page.gauge("exposed_pod", "Present for a networking pod that kubelet may evict.")
+            .add(&[("pod_namespace", &pod.namespace), ("pod_name", &pod.name)], 1.0);
     }
     for signal_view in &view.signals {
         signal(page, signal_view);

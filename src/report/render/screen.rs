@@ -8,7 +8,7 @@ use super::paint::{ALARM, FAINT, GOOD, HEADING, PLAIN, Paint, WARNING, elide, wr
 use super::signals::{self, Danger, Row, short};
 use super::{clock, queues};
 use crate::model::text::{duration, printable};
-use crate::model::{Mode, Resource, View};
+use crate::model::{EXPOSED_REMEDY, Mode, Resource, View};
 use crate::report::knows_pods;
 
 /// A view is at most 1.5 s old while the guard answers.
@@ -85,7 +85,13 @@ impl Screen<'_> {
             self.urgent(),
             signals::table(&self.rows, self.columns.unwrap_or(80), self.paint),
             queues::table(&self.view.orders, depth, self.width(), self.paint),
-            [self.rungs(), self.brakes(), self.recent(detail.reports)].concat(),
+            [
+                if pressed.is_none() { self.exposed() } else { Vec::new() },
+                self.rungs(),
+                self.brakes(),
+                self.recent(detail.reports),
+            ]
+            .concat(),
         ];
         let sections: Vec<_> = sections.into_iter().filter(|section| !section.is_empty()).collect();
         let body = if detail.spaced { sections.join(&String::new()) } else { sections.concat() };
@@ -149,6 +155,16 @@ impl Screen<'_> {
         let problems = self.view.problems.iter().filter(|(key, _)| *key != "rungs");
         lines.extend(problems.flat_map(|(_, problem)| self.entry("Problem", WARNING, problem)));
         lines
+    }
+
+    fn exposed(&self) -> Vec<String> {
+        let Some((first, others)) = self.view.exposed_pods.split_first() else { return Vec::new() };
+        let others = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+        self.entry(
+            "Exposed",
+            WARNING,
+            &format!("Kubelet may evict networking pods: {first}{others}. {EXPOSED_REMEDY}."),
+        )
     }
 
     fn rungs(&self) -> Vec<String> {
