@@ -54,6 +54,23 @@ fn tainted(name: &str, key: &str) -> Value {
 }
 
 #[test]
+fn a_cpu_request_counts_wherever_it_comes_from_unless_it_is_zero() {
+    let with_cpu = |name, resources: Value| {
+        sound(name, json!({"containers": [{"name": "main", "image": "app", "resources": resources}]}))
+    };
+    let objects = [
+        with_cpu("cilium", json!({"requests": {"cpu": "0"}, "limits": {"cpu": "1"}})),
+        with_cpu("kube-proxy", json!({})),
+        with_cpu("calico-node", json!({"limits": {"cpu": "1m"}})),
+        with(
+            with_cpu("kube-router", json!({})),
+            json!({"spec": {"template": {"spec": {"resources": {"requests": {"cpu": 1}}}}}}),
+        ),
+    ];
+    assert_eq!(findings(&[], &objects), ["cilium warning no-cpu-request", "kube-proxy info no-cpu-request"]);
+}
+
+#[test]
 fn a_rendered_chart_is_judged_and_its_monitoring_agent_left_out() {
     let expected = [
         "fabric error no-critical-priority",
@@ -104,7 +121,10 @@ fn cluster_critical_is_open_to_the_kernel_unless_guaranteed() {
 #[test]
 fn a_small_helper_is_not_a_tight_limit() {
     let limited = |memory: &str| json!({"resources": {"limits": {"memory": memory}}});
-    let tight = |containers: Value| !findings(&[], &[sound("cilium", json!({"containers": containers}))]).is_empty();
+    let tight = |containers: Value| {
+        findings(&[], &[sound("cilium", json!({"containers": containers}))])
+            .contains(&"cilium warning tight-memory-limit".into())
+    };
     assert!(tight(json!([limited("200Mi")])));
     assert!(!tight(json!([{}, limited("20Mi")])));
     assert!(!tight(json!([limited("20Mi"), limited("1Gi")])));
@@ -164,7 +184,7 @@ fn static_pods_are_one_workload_whose_fix_is_a_manifest_edit() {
         with(pod("kube-system", &format!("kube-proxy-{node}"), node), json!({"metadata": metadata}))
     };
     let pods = [mirror("a"), mirror("b")];
-    assert_eq!(findings(&[], &pods), ["kube-proxy warning no-critical-priority"]);
+    assert_eq!(findings(&[], &pods), ["kube-proxy warning no-critical-priority", "kube-proxy info no-cpu-request"]);
     assert!(report(&[], &pods)["workloads"][0]["findings"][0]["fix"].as_str().unwrap().contains("its manifest"));
     assert_eq!(report(&["--patch"], &pods), json!({"patches": []}));
 }

@@ -366,6 +366,8 @@ fn falling_memory_names_the_pod_that_grows_and_another_floor_replays_differently
     node.write("host/sys/fs/cgroup/cgroup.controllers", "memory pids");
     node.write("host/proc/loadavg", "0.1 0.2 0.3 2/400 999");
     node.write("host/proc/sys/kernel/pid_max", "32768");
+    node.write("host/proc/sys/net/netfilter/nf_conntrack_count", "950");
+    node.write("host/proc/sys/net/netfilter/nf_conntrack_max", "1000");
     let leak = |mib| set_memory(&node, [("cni", 1_500), ("steady", 1_400), ("leak", mib)]);
     leak(100);
     let pods = ["cni", "steady", "leak"].map(|name| Pod {
@@ -380,6 +382,8 @@ fn falling_memory_names_the_pod_that_grows_and_another_floor_replays_differently
     guard.shows("protected_pods", 1.0);
     guard.shows(r#"exposed_pod{pod_namespace="shop",pod_name="cni"}"#, 1.0);
     guard.logged("kubelet may evict networking pods: shop/cni");
+    guard.shows(r#"shortage{shortage="conntrack"}"#, 1.0);
+    node.expect("status", 0, "the conntrack table is 95% full");
     node.expect("status", 0, "Kubelet may evict networking pods: shop/cni");
     guard.shows(r#"protected_pod_queue_place{resource="memory",pod_namespace="shop",pod_name="cni"}"#, 1.0);
     assert_eq!((guard.get("/readyz").0, guard.metric("would_act_total{resource=\"memory\"}")), (200, Some(0.0)));

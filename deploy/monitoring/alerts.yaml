@@ -69,6 +69,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.signal }} on {{ or $labels.node $labels.instance }} is past a line."
+      - alert: EvictguardShortage
+        expr: evictguard_shortage == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The node {{ or $labels.node $labels.instance }} has a shortage ({{ $labels.shortage }})."
       - alert: EvictguardNetworkingExposed
         expr: count by (job, pod_namespace) (evictguard_exposed_pod)
         for: 1h

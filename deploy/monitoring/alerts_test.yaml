@@ -171,6 +171,19 @@ tests:
           - exp_labels: {severity: info, node: a, resource: disk, pod_namespace: kube-system, pod_name: cni}
             exp_annotations: {summary: "Kubelet on a would evict kube-system/cni first for disk."}
 
+  - name: a shortage that more than one reading finds
+    interval: 1m
+    input_series:
+      - series: 'evictguard_shortage{node="a", shortage="conntrack"}'
+        values: 1x3
+    alert_rule_test:
+      - {eval_time: 1m, alertname: EvictguardShortage, exp_alerts: []}
+      - eval_time: 3m
+        alertname: EvictguardShortage
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, shortage: conntrack}
+            exp_annotations: {summary: "The node a has a shortage (conntrack)."}
+
   - name: exposed networking pods, in one alert for all nodes
     interval: 1m
     input_series:

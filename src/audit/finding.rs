@@ -17,6 +17,7 @@ pub enum Id {
     TightMemoryLimit,
     MemoryLimitHit,
     OomKilled,
+    NoCpuRequest,
     MissingToleration,
     AutoscalerEviction,
     TenantSystemClass,

@@ -1,5 +1,6 @@
-//! The files that change seldom and live on a disk: the guard's config, kubelet's settings, and its log links.
+//! What changes seldom or may block: the guard's config, kubelet's settings and log links, and the node's shortages.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
@@ -11,11 +12,13 @@ use super::flags::places;
 use super::network::Circumstances;
 use super::{Flags, Message, Shared, spawn};
 use crate::config::{self, Config};
-use crate::node::Stamp;
+use crate::model::Shortage;
 use crate::node::disk::{self, Filesystems};
 use crate::node::kubelet::{self, Found};
+use crate::node::{Stamp, shortages};
 
 const ROUND: Duration = Duration::from_secs(20);
+const SHORTAGES_EVERY: Duration = Duration::from_secs(60);
 /// A search reads every process, so one that keeps failing is slowed down to this.
 const SLOWEST_SEARCH: Duration = Duration::from_secs(30);
 
@@ -32,6 +35,8 @@ struct Housekeeper {
     config: Arc<Config>,
     config_stamp: Stamp,
     kubelet: Option<Found>,
+    /// Those that were found last, and when to look again.
+    shortages: (BTreeSet<Shortage>, Instant),
     /// When to search again, and how long was waited last time, while the search has not found everything.
     retry: Option<(Instant, Duration)>,
 }
@@ -51,7 +56,9 @@ pub fn start(
 ) -> anyhow::Result<()> {
     let config = circumstances.borrow().config.clone();
     spawn("housekeeping", 1024, move || {
-        let mut keeper = Housekeeper { shared, flags, circumstances, config, config_stamp, kubelet: None, retry: None };
+        let shortages = (BTreeSet::new(), Instant::now());
+        let mut keeper =
+            Housekeeper { shared, flags, circumstances, config, config_stamp, kubelet: None, shortages, retry: None };
         keeper.search();
         let mut todo = Vec::new();
         loop {
@@ -81,6 +88,22 @@ impl Housekeeper {
         };
         if due {
             self.search();
+        }
+        if Instant::now() >= self.shortages.1 {
+            self.check_shortages();
+        }
+    }
+
+    /// The guard is not woken for nothing.
+    fn check_shortages(&mut self) {
+        let (found, next) = &mut self.shortages;
+        *next = Instant::now() + SHORTAGES_EVERY;
+        for &shortage in Shortage::ALL {
+            let sentence = shortages::check(&self.shared.root, shortage);
+            if found.remove(&shortage) || sentence.is_some() {
+                found.extend(sentence.is_some().then_some(shortage));
+                self.shared.outbox.send(Message::Shortage(shortage, sentence));
+            }
         }
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::config::Config;
 use crate::kubelet::Settings;
-use crate::model::{News, Rung};
+use crate::model::{News, Rung, Shortage};
 use crate::node::disk::Filesystems;
 
 /// What the other threads tell the guard.
@@ -25,6 +25,8 @@ pub enum Message {
     ShieldJournal(std::io::Result<()>),
     /// A problem begins, or with `None` ends.
     Problem(&'static str, Option<String>),
+    /// The same for a shortage.
+    Shortage(Shortage, Option<String>),
     Rehearse,
     Wake,
     Stop,

@@ -1,4 +1,4 @@
-//! What the guard cannot see or do. Each is logged once when it begins and once when it ends.
+//! Standing troubles, of the guard or of the node. Each is logged once when it begins and once when it ends.
 
 use std::collections::BTreeMap;
 

@@ -87,6 +87,7 @@ impl State {
             actions: actions.collect(),
             recent: Vec::new(),
             problems: Default::default(),
+            shortages: Default::default(),
             data_age_ms: taken.into_iter().filter_map(|(kind, at_ms)| Some((kind.into(), now_ms - at_ms?))).collect(),
         }
     }

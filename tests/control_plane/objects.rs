@@ -43,7 +43,8 @@ pub fn pod(namespace: &str, name: &str, node: &str) -> Value {
 /// A DaemonSet or Deployment whose pods carry `k8s-app: NAME`, with `spec` merged into theirs.
 pub fn workload(kind: &str, namespace: &str, name: &str, spec: Value) -> Value {
     let labels = json!({"k8s-app": name});
-    let spec = with(json!({"containers": [{"name": name, "image": name}]}), spec);
+    let spec =
+        with(json!({"containers": [{"name": name, "image": name, "resources": {"requests": {"cpu": "10m"}}}]}), spec);
     json!({
         "apiVersion": "apps/v1",
         "kind": kind,

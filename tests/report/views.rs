@@ -68,6 +68,7 @@ pub fn calm() -> View {
         pods: 31,
         protected_pods: 2,
         exposed_pods: Vec::new(),
+        shortages: Default::default(),
         signals: vec![
             signal(Signal::Memory, 9 * GI, 16 * GI, 0, &[(Hard, 100 * MI)]),
             signal(Signal::AllocatableMemory, 8 * GI, 15 * GI, 0, &[(Hard, 100 * MI)]),
@@ -114,6 +115,12 @@ pub fn alarming() -> View {
         held_pods: 1,
     });
     view.problems.insert("api".into(), "The API server has not answered for 40s.".into());
+    view.shortages.insert("conntrack".into(), "the conntrack table is 95% full".into());
+    view.exposed_pods.push(PodRef {
+        namespace: "kube-system".into(),
+        name: "cilium-x7k2p".into(),
+        ..PodRef::default()
+    });
     let ended = Happening::Ended { relieved: true, predicted: GI, measured: GI };
     let decided = "Stopping shop/checkout-worker-7d9f8b6c5d-q0002, which uses 4.5Gi against a request of 0 and grows \
                    30Mi/s: realMemory.available reaches its floor in 4.3s.";
@@ -132,6 +139,8 @@ pub fn oddly_named() -> View {
     view.signals[0].lines[0].source = odd();
     view.rungs.insert(Rung::Hold, Some(odd()));
     view.problems.insert(odd(), odd());
+    view.shortages.insert(odd(), odd());
+    view.exposed_pods[0].name = odd();
     (view.actions[0].name, view.actions[0].stage, view.recent[1].message) = (odd(), odd(), odd());
     for orders in view.orders.values_mut() {
         for pod in orders.kubelet.iter_mut().chain(&mut orders.guard).chain(&mut orders.spared) {

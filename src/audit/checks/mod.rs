@@ -1,6 +1,7 @@
 //! The judgements, one file for each way in which a networking pod gets lost.
 
 mod autoscaler;
+mod cpu;
 mod memory;
 mod priority;
 mod tenants;
@@ -17,6 +18,7 @@ pub fn all(subject: &Subject, inventory: &Inventory) -> Vec<Finding> {
         findings.extend(memory::exposure(subject, &template.spec));
         findings.extend(memory::limit(addon, &template.spec));
         findings.extend(memory::kills(&subject.running));
+        findings.extend(cpu::request(addon, &template.spec));
         if subject.is("DaemonSet") {
             findings.extend(tolerations::check(addon, &template.spec, &inventory.nodes));
             findings.extend(autoscaler::check(template, &inventory.autoscaler));

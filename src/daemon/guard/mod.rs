@@ -44,6 +44,7 @@ pub struct Guard {
     /// For the next step.
     news: Vec<News>,
     problems: Problems,
+    shortages: Problems,
     node: String,
     kubelet: Arc<Settings>,
     version: KubeletVersion,
@@ -84,6 +85,7 @@ impl Guard {
             scribe: Scribe::start(shared.outbox.clone(), record, config.recorder.clone())?,
             news: Vec::new(),
             problems: Problems::default(),
+            shortages: Problems::default(),
             node: config.node.clone().unwrap_or_default(),
             kubelet: Arc::default(),
             version: KubeletVersion::default(),
@@ -179,6 +181,7 @@ impl Guard {
                 self.hands.changes.note_journal(Rung::Shield, result);
                 self.rungs = None;
             }
+            Message::Shortage(shortage, sentence) => drop(self.shortages.set(shortage.name(), sentence)),
             Message::Problem(key, problem) => {
                 if key == "api" {
                     self.watch_down_ms =

@@ -42,12 +42,20 @@ impl Guard {
         let reason = |rung| self.rungs.as_ref().and_then(|(_, reasons)| reasons.get(&rung).cloned());
         let rungs: BTreeMap<_, _> =
             Rung::ALL.iter().filter(|rung| config.mode.allows(**rung)).map(|&rung| (rung, reason(rung))).collect();
-        let (problems, unix_ms) = (self.problems.all(), clock::unix_ms());
+        let (problems, shortages, unix_ms) = (self.problems.all(), self.shortages.all(), clock::unix_ms());
         let pods_age_ms = self.knows_pods.then(|| self.watch_down_ms.map_or(0, |down_ms| at_ms - down_ms));
         self.shared.board.publish(Box::new(move |detail| {
             let (node, rungs, problems) = (node.clone(), rungs.clone(), problems.clone());
             let recent = recent.iter().filter(|_| detail == Detail::All).map(|report| Report::clone(report)).collect();
-            let mut view = View { node, unix_ms, rungs, recent, problems, ..state.view(&config, detail) };
+            let mut view = View {
+                node,
+                unix_ms,
+                rungs,
+                recent,
+                problems,
+                shortages: shortages.clone(),
+                ..state.view(&config, detail)
+            };
             view.data_age_ms.extend(pods_age_ms.map(|age_ms| ("pods".into(), age_ms)));
             view
         }));

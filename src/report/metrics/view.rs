@@ -31,6 +31,10 @@ pub fn write(page: &mut Page, view: &View, age: Duration) {
         page.gauge("problem", "Present while there is something that the guard cannot see or do.")
             .add(&[("problem", problem)], 1.0);
     }
+    for shortage in view.shortages.keys() {
+        page.gauge("shortage", "Present while the node is short of something that no eviction is known to cure.")
+            .add(&[("shortage", shortage)], 1.0);
+    }
     for (data, age_ms) in &view.data_age_ms {
         page.gauge("data_age_seconds", "How old each kind of data is.")
             .add(&[("data", data)], seconds(age_ms.saturating_add(age.as_millis() as i64)));

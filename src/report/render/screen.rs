@@ -121,6 +121,7 @@ impl Screen<'_> {
             Some(Danger::Past) => ("PAST A LINE", ALARM),
             Some(_) => ("NEAR A LINE", WARNING),
             None if self.rows.is_empty() => ("BLIND", ALARM),
+            None if !view.shortages.is_empty() => ("SHORT", WARNING),
             None if !view.problems.is_empty() => ("DEGRADED", WARNING),
             None => ("calm", GOOD),
         };
@@ -151,6 +152,7 @@ impl Screen<'_> {
                 &format!("{pod}: {} ({}, {age}{held})", action.stage, action.resource),
             ));
         }
+        lines.extend(self.view.shortages.values().flat_map(|shortage| self.entry("Shortage", WARNING, shortage)));
         // Missing rungs have a line of their own.
         let problems = self.view.problems.iter().filter(|(key, _)| *key != "rungs");
         lines.extend(problems.flat_map(|(_, problem)| self.entry("Problem", WARNING, problem)));
