@@ -109,9 +109,9 @@ impl Lab {
         self.script(&["signal", "apiserver", if hanging { "STOP" } else { "CONT" }], b"").map(drop)
     }
 
-    /// The guard's.
+    /// The guard's, or nothing if none is running.
     pub fn metrics(&self) -> Result<String> {
-        self.node("curl -s 127.0.0.1:9857/metrics")
+        self.node("curl -s 127.0.0.1:9857/metrics 127.0.0.1:9858/metrics; true")
     }
 
     pub fn memory_available_mib(&self) -> Result<i64> {

@@ -9,6 +9,7 @@ use crate::guard::{self, Guard};
 use crate::lab::{Lab, sleep_s, within};
 use crate::pods::{Pod, fate, items, name, pod};
 
+const IN_PROGRESS: &str = "evictguard_actions_in_progress ";
 const WORST_STALL_MS: f64 = 500.0;
 /// Long enough for a second, needless action to show.
 const AFTERMATH_S: f64 = 4.0;
@@ -107,7 +108,7 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// Waits for the culprit to leave the node, and a moment more.
+    /// Waits for the culprit to leave the node and the guard to finish with it, and a moment more.
     pub fn expect_removal(&mut self, seconds: u64) -> Result<()> {
         let is_gone = |fate: &String| !fate.starts_with("killed") && fate != "Pending";
         let (removed, hurt) =
@@ -116,6 +117,16 @@ impl<'a> Trial<'a> {
             removed,
             if hurt.is_empty() { "no culprit was stopped" } else { "a culprit was killed but left on the node" },
         );
+        // A victim that is still held would be let loose when the guard is stopped, with nobody watching.
+        let is_idle = || {
+            Ok(!self
+                .lab
+                .metrics()?
+                .lines()
+                .any(|line| line.strip_prefix(IN_PROGRESS).is_some_and(|n| !n.starts_with('0'))))
+        };
+        let has_ended = within(90, is_idle)?;
+        self.expect(has_ended, "the action never ended");
         sleep_s(AFTERMATH_S);
         Ok(())
     }
