@@ -66,8 +66,11 @@ impl State {
             let old = working.signals.get(&signal).map(|state| state.reading);
             let Some(reading) = readings.get(&signal).copied().filter(Reading::is_possible).or(old) else { continue };
             let state = working.signals.entry(signal).or_insert_with(|| SignalState::new(signal, reading));
-            // A new limit moves the level without anyone having grown.
-            if old.is_some_and(|old| (old.capacity - reading.capacity).abs() > state.step()) {
+            // A new limit moves the level without anyone having grown. Real memory has no limit: what it loses to huge
+            // pages or a balloon was taken by the host.
+            if signal != Signal::RealMemory
+                && old.is_some_and(|old| (old.capacity - reading.capacity).abs() > state.step())
+            {
                 *state = SignalState::new(signal, reading);
                 self.usage.remove(&signal);
             }
@@ -103,5 +106,30 @@ fn has_floor(signal: Signal, layout: DiskLayout) -> bool {
         Signal::RealMemory | Signal::RealPids | Signal::NodefsBytes | Signal::NodefsInodes => true,
         Signal::ImagefsBytes | Signal::ImagefsInodes => layout != DiskLayout::Single,
         _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{CgroupUsage, Command, Happening, Mode, Obstacle};
+    use crate::policy::testing::config;
+
+    /// What is reported while the signal's capacity shrinks until nothing is left.
+    fn reported(signal: Signal, unit: i64) -> Vec<Happening> {
+        let mut state = State::default();
+        let commands = (0..50).flat_map(|step| {
+            let (at_ms, available) = (step * 100, (49 - step) * unit);
+            let readings = [(signal, Reading { at_ms, available, capacity: available + 50 * unit })].into();
+            let census = Some(Arc::new([("pod".into(), CgroupUsage::default())].into()));
+            state.step(&config(Mode::Report), &Snapshot { at_ms, readings, census, ..Snapshot::default() })
+        });
+        commands.filter_map(|command| Command::as_report(&command).map(|report| report.happening.clone())).collect()
+    }
+
+    #[test]
+    fn huge_pages_are_the_hosts_growth_and_a_lower_limit_is_nobodys() {
+        assert_eq!(reported(Signal::RealMemory, 20 << 20), [Happening::Blocked(Obstacle::OutsideCause)]);
+        assert_eq!(reported(Signal::RealPids, 1_000), []);
     }
 }

@@ -208,7 +208,7 @@ impl Tenant {
         for (load, resource) in self.loads.iter_mut().zip(Resource::ALL) {
             load.start_at(life.restarts_ms);
             if life.gone || !resource.is_on_disk() {
-                (load.grown, load.base) = (0, load.base / 8);
+                (load.grown, load.base) = (0, (load.base + 7) / 8);
             }
         }
     }

@@ -175,8 +175,9 @@ impl Action {
                 self.signal(context, Stop::Kill, "the threshold is near")
             }
             Phase::Accepted if is_overdue => self.enter(Phase::Stopping, now_ms),
+            // Nobody else follows up a SIGTERM of the guard's own.
             Phase::Stopping
-                if is_overdue && can_signal && !self.kill_levels.is_empty() && (kill_frees || !self.is_deleted) =>
+                if is_overdue && can_signal && (!self.is_deleted || (kill_frees && !self.kill_levels.is_empty())) =>
             {
                 self.signal(context, Stop::Kill, &format!("it has been stopping for {waited}"))
             }

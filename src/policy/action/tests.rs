@@ -129,6 +129,15 @@ fn a_daemonset_pod_is_restarted_in_place_or_evicted_if_the_signal_fails() {
 }
 
 #[test]
+fn a_pod_that_ignores_the_guards_own_sigterm_is_killed_even_if_the_signal_has_risen_meanwhile() {
+    let mut bench = bench(leak(), &[]);
+    bench.at(0, 198);
+    assert_eq!(bench.at(4_000, 198), "SIGTERM");
+    bench.answer(4_005, Rung::Signal, Verdict::Done);
+    assert_eq!([bench.at(13_900, 4_000), bench.at(14_001, 4_000)], ["-memory.high -cgroup.freeze", "SIGKILL"]);
+}
+
+#[test]
 fn a_refused_pod_is_let_go_when_the_shortage_ends() {
     let mut bench = bench(leak(), &[]);
     bench.at(0, 198);

@@ -69,10 +69,10 @@ impl UsageHistory {
         self.reading(pod, 0).map(|(_, usage)| usage)
     }
 
-    /// How far the pod is from a peak that it has been well below since, if it is no more than `slack` above that.
+    /// How far the pod is below a peak that it has been well below since, if it is no more than `slack` above that.
     pub fn until_former_peak(&self, pod: &PodId, slack: i64) -> Option<i64> {
         let Usage { real, former_peak, .. } = self.usage(pod)?;
-        (former_peak > 0 && real <= former_peak + slack).then_some((former_peak - real).max(0))
+        (former_peak > 0 && real <= former_peak + slack).then_some(former_peak - real)
     }
 
     /// Since the sample at `index`, or a neighbouring one if the pod was not read whole then.

@@ -39,8 +39,8 @@ pub struct Growth {
     pub is_returning: bool,
     /// It may be held, but another pod is the cause: that one is far faster, or this one is returning.
     pub is_minor: bool,
-    /// How much more it can take, if it is growing under a limit of its own.
-    pub until_own_limit: Option<i64>,
+    /// How much more it will take, if a limit of its own or its former peak says so.
+    pub until_stop: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -81,17 +81,17 @@ pub struct Materiality {
     pub lately: Lately,
 }
 
-/// The time that is taken for the present where pods are read seldom, and how far the signal fell in it.
+/// The time that is taken for the present where pods are read seldom, and the highest that the signal was in it.
 #[derive(Clone, Copy)]
 pub struct Lately {
     pub span_ms: i64,
-    pub fall: i64,
+    pub highest: i64,
 }
 
 impl Materiality {
     pub fn of(state: &SignalState, node: &NodeState) -> Self {
         let (step, span_ms) = (state.step(), 2 * (NOW_MS + node.measuring_ms(state.resource())));
-        let lately = Lately { span_ms, fall: state.fall_within(span_ms) };
+        let lately = Lately { span_ms, highest: state.reading.available + state.fall_within(span_ms) };
         Self { pods: state.material(), even_per_s: None, others: Some(BLAME_STEPS * step), step, lately }
     }
 }
@@ -125,12 +125,16 @@ fn look_behind_peaks(
     if returning.is_empty() {
         return found;
     }
-    found.growers.iter_mut().for_each(|(pod, growth)| growth.is_returning = returning.contains_key(pod));
+    for (pod, growth) in &mut found.growers {
+        growth.is_returning = returning.contains_key(pod);
+        let until_peak = returning.get(pod).copied().filter(|&until| until >= 0);
+        growth.until_stop = growth.until_stop.into_iter().chain(until_peak).min();
+    }
     let above_peak = |pod: &PodId, gain: &Usage| gain.peak - if returning.contains_key(pod) { slack } else { 0 };
     // What is left over for the host means little beside a pod that swings, so it is left out.
     let mut new = share_out(history, node, resource, &above_peak, Materiality { others: None, ..material });
     let frees: i64 = new.growers.keys().filter_map(|pod| history.usage(pod)).map(|usage| usage.real).sum();
-    if frees <= returning.values().sum() {
+    if frees <= returning.values().map(|&until| until.max(0)).sum() {
         return found;
     }
     for (pod, growth) in found.growers {
@@ -178,8 +182,8 @@ fn share_out(
     let growers = tenants.iter().filter(|share| size(share) * MAJOR_PARTS >= largest).map(|share| {
         let is_limited = share.gain.limited * 5 >= share.gain.real * 4;
         let limit = node.own_limit(share.pod, resource).filter(|_| is_limited && !is_cache);
-        let until_own_limit = limit.map(|limit| (limit.limit - limit.used).max(0));
-        (share.pod.clone(), Growth { per_s: share.per_s, is_returning: false, is_minor: false, until_own_limit })
+        let until_stop = limit.map(|limit| (limit.limit - limit.used).max(0));
+        (share.pod.clone(), Growth { per_s: share.per_s, is_returning: false, is_minor: false, until_stop })
     });
     Attribution {
         growers: growers.collect(),

@@ -66,10 +66,11 @@ pub fn latest_growth<'a>(history: &'a UsageHistory, measure: Measure, material: 
         let (lately, now) = (history.gain(pod, late)?, history.gain(pod, present)?);
         let amount = sustained(whole, measure(pod, &lately.amount), lately.span_ms);
         // Between readings that are far apart, growth is recent only as far as the signal's earlier fall cannot hold it.
-        let earlier_fall = samples[present].available - latest.available - material.lately.fall;
+        let earlier_fall = samples[present].available - material.lately.highest;
+        let at_pace = |ms| scale(amount, ms, PACE_KEPT_PARTS * span_ms);
         let is_recent = now.span_ms <= material.lately.span_ms
-            || (now.span_ms <= age_ms(present) && now.amount.counted > earlier_fall);
-        let keeps_pace = is_recent && measure(pod, &now.amount) > scale(amount, now.span_ms, PACE_KEPT_PARTS * span_ms);
+            || (now.span_ms <= age_ms(present) && now.amount.counted - earlier_fall > at_pace(material.lately.span_ms));
+        let keeps_pace = is_recent && measure(pod, &now.amount) > at_pace(now.span_ms);
         // A small amount counts by its rate only if it did not come all at once.
         let early = measure(pod, &gain.amount) - measure(pod, &lately.amount);
         let is_even =

@@ -108,16 +108,16 @@ fn is_covered(context: &StepContext, Facts { breach, ranking, under_way, .. }: &
         && breach.room() + under_way.relief >= scale(unbraked_per_s, EVICTION_MS + TEARDOWN_MS, 1_000)
 }
 
-/// Whether the growers' own limits stop them short, or a pod that is terminating makes room in time.
+/// Whether the growers will stop short, or a pod that is terminating makes room in time.
 fn ends_by_itself(context: &StepContext, Facts { breach, attribution, ranking, under_way, .. }: &Facts) -> bool {
-    let until_limits: Option<i64> = attribution.growers.values().map(|growth| growth.until_own_limit).sum();
+    let until_stop: Option<i64> = attribution.growers.values().map(|growth| growth.until_stop).sum();
     let leaves_in_time = |it: &Candidate| {
         let in_time = |deadline_ms: i64| (0..breach.left_ms()).contains(&(deadline_ms - context.unix_ms));
         it.pod.deleted_by_unix_ms.is_some_and(in_time)
             && it.frees() >= ranking.need
             && !under_way.victims.contains(&it.pod.id)
     };
-    until_limits.is_some_and(|amount| amount < breach.harmless_room())
+    until_stop.is_some_and(|amount| amount < breach.harmless_room())
         || (breach.room() > 0 && ranking.all().any(leaves_in_time))
 }
 

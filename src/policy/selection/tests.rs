@@ -102,6 +102,17 @@ fn a_pod_that_peaks_as_before_goes_only_if_no_other_cause_is_waiting_to() {
 }
 
 #[test]
+fn a_grower_that_will_stop_by_itself_is_left_to_do_so_if_that_is_soon_enough() {
+    let selected = |until_mib: i64| {
+        let mut case = case(&[(pod("leak", 0, 0), 900)], &["leak"], 50);
+        case.state = fallen(signal(LineKind::Hard, 1_000), 50, 1_020);
+        case.attribution.growers.values_mut().for_each(|growth| growth.until_stop = Some(until_mib * MIB));
+        case.selected()
+    };
+    assert_eq!([19, 20].map(selected), ["wait", "leak"]);
+}
+
+#[test]
 fn nobody_goes_for_the_host_or_for_no_growth_at_all() {
     let mut case = beside(pod("steady", 0, 0), 3);
     case.attribution = Attribution { cause: Cause::Outside { has_unread: false }, ..Attribution::default() };

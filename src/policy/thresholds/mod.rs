@@ -140,11 +140,11 @@ impl SignalState {
         self.available(threshold) - threshold.due_level
     }
 
-    /// Sets the thresholds in force. One that stays where it was keeps its clocks.
+    /// Sets the thresholds in force. One that stays about where it was keeps its clocks.
     pub fn set_thresholds(&mut self, kubelet: &[Line], floors: Option<&Floors>) {
         let capacity = self.reading.capacity;
-        let threshold = |kind, level, source: &str, grace_ms, minimum_reclaim| {
-            let old = self.threshold(kind).filter(|old| old.level == level);
+        let threshold = |kind, level: i64, source: &str, grace_ms, minimum_reclaim| {
+            let old = self.threshold(kind).filter(|old| old.level.abs_diff(level) < self.step() as u64);
             let [crossed_ms, watched_ms, early_ms, near_ms, due_ms] =
                 old.map_or([None; 5], |old| [old.crossed_ms, old.watched_ms, old.early_ms, old.near_ms, old.due_ms]);
             let (source, credit, due_level) = (source.into(), 0, level);
