@@ -195,6 +195,16 @@ fn a_pod_that_has_finished_does_not_pay_for_the_host_or_hide_the_next_pod() {
 }
 
 #[test]
+fn a_slow_writer_does_not_pay_for_one_jump_of_the_host_past_kubelets_line() {
+    for resource in [MEMORY, DISK] {
+        let mut node = node_with_line(resource, vec![leak("writer", 1_000, 400, 1), steady("other", 0, 0, 900)]);
+        node.pools[0].host = Load::steady(1_000 * MIB).then(21_000, 10 * GIB, 1_300 * MIB);
+        let run = run(Mode::Enforce, node);
+        assert_eq!((victims(&run), run.node.losses[0].by), (vec![], Actor::Kubelet));
+    }
+}
+
+#[test]
 fn scans_that_are_cut_short_blame_nobody() {
     let mut node = node_with_line(DISK, vec![steady("large", 0, 0, 2_300)]);
     (node.pools[0].host, node.sensors.partial_percent) = (leaking(1_000, 5), 50);

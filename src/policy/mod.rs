@@ -50,7 +50,7 @@ use self::selection::rank;
 use self::thresholds::{Breach, Credits, Nearness, SignalState};
 use self::trim::Trims;
 pub use self::tuning::REVISION;
-use self::tuning::{BLAME_STEPS, LAST_MOMENT_MS, LAST_MOMENT_PARTS, LAST_MOMENT_STEP_MS, USAGE_FRESH_MS};
+use self::tuning::{BLAME_STEPS, LAST_MOMENT_MS, LAST_MOMENT_PARTS, LAST_MOMENT_STEP_MS, MAJOR_PARTS, USAGE_FRESH_MS};
 use crate::config::{Config, Floors, Protect};
 use crate::model::{Command, News, NodeState, Pod, PodId, Resource, Rung, Signal, Snapshot};
 
@@ -206,11 +206,14 @@ impl Working {
     fn attribute(&self, node: &NodeState, breach: &Breach, history: &UsageHistory) -> Attribution {
         let (state, resource) = (breach.state, breach.resource());
         let material = Materiality::of(state, node);
-        let mut found = attribute(history, node, resource, material);
-        if found.cause == Cause::Nobody && !breach.is_soft() && (breach.room() < 0 || breach.left_ms() < LAST_MOMENT_MS)
-        {
-            let (pods, even_per_s) =
-                (state.material_part(LAST_MOMENT_PARTS), scale(state.step(), 1_000, LAST_MOMENT_STEP_MS));
+        // A pod that writes a little is not the cause of a line that something else has gone far past.
+        let part_of_shortfall = if breach.is_past_kubelets() { -breach.headroom() / MAJOR_PARTS } else { 0 };
+        let mut found =
+            attribute(history, node, resource, Materiality { pods: material.pods.max(part_of_shortfall), ..material });
+        let pods = state.material_part(LAST_MOMENT_PARTS);
+        let is_last_moment = !breach.is_soft() && (breach.room() < 0 || breach.left_ms() < LAST_MOMENT_MS);
+        if found.cause == Cause::Nobody && is_last_moment && part_of_shortfall <= pods {
+            let even_per_s = scale(state.step(), 1_000, LAST_MOMENT_STEP_MS);
             found = attribute(history, node, resource, Materiality { pods, even_per_s: Some(even_per_s), ..material });
         }
         if let Cause::Protected(pod) = &found.cause

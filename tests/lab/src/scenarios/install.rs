@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::usual::{disk_fill, memory_burst};
-use super::{Scenario, scenario};
+use super::{Scenario, UNDER_FLOOR_MIB, scenario};
 use crate::guard;
 use crate::lab::within;
 use crate::pods::culprit;
@@ -87,7 +87,7 @@ fn confined(t: &mut Trial) -> Result<()> {
 
 /// The culprit stops by itself just past where it is held, so that the node survives without a guard.
 fn leave_during_hold(t: &mut Trial, command: &str) -> Result<()> {
-    let culprit = culprit(&format!("term:ignore sleep:3 memory:100:{}", t.lab.memory_available_mib()? - 140));
+    let culprit = culprit(&format!("term:ignore sleep:3 until:100:{UNDER_FLOOR_MIB}"));
     t.create(&[culprit.budget(), culprit.0])?;
     t.forget("evictguard");
     t.when_held("true")?;

@@ -39,6 +39,8 @@ pub struct Scenario {
 }
 
 const DEFAULT_MEMORY_LINE_MIB: u32 = 100;
+/// The floor of the usual node is at 116 MiB.
+const UNDER_FLOOR_MIB: i64 = 105;
 
 fn scenario(name: &'static str, play: Play) -> Scenario {
     Scenario {

@@ -132,7 +132,11 @@ fn expect_cleanup(t: &mut Trial) -> Result<()> {
 fn image_pulled(t: &mut Trial) -> Result<()> {
     t.lab.configure_kubelet("", EAGER_CLEANUP)?;
     t.start([pod("bystander", "disk:200:400 disk:1:5")])?;
-    sleep_s(3.0);
+    // The ballast is sized from what is free, so the fast writing has to be over.
+    within(
+        30,
+        || Ok(t.lab.node_number("ls /var/lib/kubelet/pods/*/volumes/*/scratch | grep -c disk-; true")? > 400.0),
+    )?;
     t.lab.fill_disk_to(15.6)?;
     t.expect_peace(8.0)?;
     // Kubelet will not delete an image that it has only just noticed, so it may evict. The guard must not.

@@ -2,14 +2,11 @@
 
 use anyhow::Result;
 
-use super::{Scenario, scenario};
+use super::{Scenario, UNDER_FLOOR_MIB, scenario};
 use crate::guard::{self, Guard};
 use crate::lab::{sleep_s, within};
 use crate::pods::{culprit, pod};
 use crate::trial::Trial;
-
-/// The floor of the usual node is at 116 MiB.
-const UNDER_FLOOR_MIB: i64 = 105;
 
 pub fn all() -> Vec<Scenario> {
     let soft = "evictionSoft: {memory.available: 700Mi}\nevictionSoftGracePeriod: {memory.available: 30s}\nevictionPressureTransitionPeriod: 1s\n";
