@@ -65,7 +65,7 @@ pub fn latest_growth<'a>(history: &'a UsageHistory, measure: Measure, material: 
         let whole = Some(within(measure(pod, &gain.amount), &gain, far)).filter(|&it| it > 0)?;
         let (lately, now) = (history.gain(pod, late)?, history.gain(pod, present)?);
         let amount = sustained(whole, measure(pod, &lately.amount), lately.span_ms);
-        // Between readings that are far apart, growth is recent only as far as the signal's earlier fall cannot hold it.
+        // Between distant readings, growth is recent only as far as the signal's earlier fall cannot account for it.
         let earlier_fall = samples[present].available - material.lately.highest;
         let at_pace = |ms| scale(amount, ms, PACE_KEPT_PARTS * span_ms);
         let is_recent = now.span_ms <= material.lately.span_ms
