@@ -14,6 +14,11 @@ impl NodeState {
         self.census.get(pod)?.memory
     }
 
+    /// Whether the pod is on the node and is not being deleted.
+    pub(super) fn is_staying(&self, pod: &PodId) -> bool {
+        self.pods.get(pod).is_some_and(|pod| pod.deleted_by_unix_ms.is_none())
+    }
+
     /// The UIDs of the pods of this pod's workload.
     pub(super) fn replicas(&self, pod: &Pod) -> BTreeSet<String> {
         self.pods.values().filter(|it| it.workload() == pod.workload()).map(|it| it.api.uid.clone()).collect()

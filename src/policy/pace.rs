@@ -1,6 +1,6 @@
 //! How soon to look again, and how closely. None of this decides anything, so a replay has no need of it.
 
-use super::thresholds::SignalState;
+use super::thresholds::{Nearness, SignalState};
 use super::tuning::*;
 use super::{State, scale};
 use crate::model::{LineKind, Resource, Signal, Snapshot};
@@ -66,11 +66,7 @@ impl State {
         let Some(census_ms) = self.node.census_ms else { return true };
         let age_ms = snapshot.at_ms - census_ms;
         let mut signals = self.working.signals.values().filter(|state| !state.resource().is_on_disk());
-        let is_imminent = |state: &SignalState| {
-            let is_judged =
-                self.working.judged.get(&state.signal).is_some_and(|it| it.nearness == super::Nearness::Due);
-            !is_judged && until_due_ms(state) <= IMMINENT_MS
-        };
+        let is_imminent = |state: &SignalState| !self.is_judged_due(state.signal) && until_due_ms(state) <= IMMINENT_MS;
         // A decision that is moments away is made on recent figures, and not kept waiting for new ones.
         if age_ms < URGENT_USAGE_MS && !self.is_acting() && signals.clone().any(is_imminent) {
             return false;
@@ -100,6 +96,10 @@ impl State {
         self.working.signals.get(&signal).is_some_and(|state| is_near(state, state.reading.available))
     }
 
+    fn is_judged_due(&self, signal: Signal) -> bool {
+        self.working.judged.get(&signal).is_some_and(|it| it.nearness == Nearness::Due)
+    }
+
     fn is_acting_on(&self, signal: Signal) -> bool {
         self.working.response.actions.iter().any(|action| action.watches(signal))
     }
@@ -115,7 +115,7 @@ impl State {
         let moved = self.moved(state, level).unwrap_or(i64::MAX);
         let is_watched = state.thresholds.iter().any(|threshold| threshold.watched_ms.is_some());
         let is_due_soon = until_due_ms(state) <= USAGE_FRESH_MS + 2 * self.node.measuring_ms(state.resource());
-        let is_judged = self.working.judged.get(&state.signal).is_some_and(|it| it.nearness == super::Nearness::Due);
+        let is_judged = self.is_judged_due(state.signal);
         if moved >= state.step() && is_near(state, level) || (is_due_soon && moved >= state.material()) {
             Some(0)
         } else if self.is_acting_on(state.signal) || (is_due_soon && (!is_judged || moved >= state.material() / 2)) {

@@ -193,8 +193,7 @@ impl Response {
     pub fn advance(&mut self, context: &mut StepContext, signals: &BTreeMap<Signal, SignalState>) {
         self.actions.iter_mut().for_each(|action| action.advance(context, signals, &self.holds));
         let is_short = |signal| signals[&signal].thresholds.iter().any(|it| it.watched_ms.is_some());
-        let stays = |pod: &PodId| context.node.pods.get(pod).is_some_and(|pod| pod.deleted_by_unix_ms.is_none());
-        self.unsolved.retain(|pod, (signal, _)| is_short(*signal) && stays(pod));
+        self.unsolved.retain(|pod, (signal, _)| is_short(*signal) && context.node.is_staying(pod));
         self.settle(context);
     }
 

@@ -1,8 +1,7 @@
 //! Whether the guard is paused, what it is able to do, and whether it can see.
 
-use std::sync::Arc;
-
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use sd_notify::NotifyState;
 

@@ -174,14 +174,14 @@ impl Action {
         self.relief.measure(history, &self.pod.id);
         // An eviction that is on its way may already have been carried out.
         let may_be_touched = self.is_touched() || self.ask_ms.is_none();
-        let is_running = context.node.pods.get(&self.pod.id).is_some_and(|pod| pod.deleted_by_unix_ms.is_none());
+        let is_staying = context.node.is_staying(&self.pod.id);
         let pause_ms = if self.resource().is_on_disk() { DISK_RELEASE_PAUSE_MS } else { RELEASE_PAUSE_MS };
         match self.phase {
             _ if !may_be_touched && (self.relief.has_come() || self.is_needless(state, holds)) => {
                 Some(Ending::Needless)
             }
             // It gave that back by itself, with a request still unanswered.
-            _ if self.relief.has_come() && !self.is_touched() && is_running => Some(Ending::Needless),
+            _ if self.relief.has_come() && !self.is_touched() && is_staying => Some(Ending::Needless),
             _ if self.relief.has_come() => self.relief.is_complete(now_ms, pause_ms).then_some(Ending::Relieved),
             Phase::Releasing if now_ms >= self.deadline_ms => Some(Ending::Unrelieved),
             // A victim that is held is waited for until its hold runs out.

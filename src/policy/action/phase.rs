@@ -115,7 +115,7 @@ impl Action {
         let can_signal = context.may(Rung::Signal) && self.signal_again_ms.is_none_or(|again_ms| now_ms >= again_ms);
         // Going round the API server goes round budgets, which is for the pod that causes the shortage alone.
         let can_force = self.is_cause() && !self.kill_levels.is_empty();
-        let waited = duration(now_ms - self.started_ms);
+        let waited_ms = now_ms - self.started_ms;
 
         match self.phase {
             Phase::BackingOff if is_overdue || self.is_urgent(is_walled) => self.enter(Phase::Requesting, now_ms),
@@ -140,7 +140,7 @@ impl Action {
                 if !kill_frees {
                     self.kill_levels.iter_mut().for_each(KillLevel::ration);
                 }
-                self.signal(context, stop, &format!("the API server has not evicted it in {waited}"));
+                self.signal(context, stop, &format!("the API server has not evicted it in {}", duration(waited_ms)));
             }
             Phase::Refused
                 if can_force
@@ -179,7 +179,7 @@ impl Action {
             Phase::Stopping
                 if is_overdue && can_signal && (!self.is_deleted || (kill_frees && !self.kill_levels.is_empty())) =>
             {
-                self.signal(context, Stop::Kill, &format!("it has been stopping for {waited}"))
+                self.signal(context, Stop::Kill, &format!("it has been stopping for {}", duration(waited_ms)))
             }
             Phase::Stopping if is_overdue || is_urgent => self.enter(Phase::Releasing, now_ms),
             // Only an eviction frees its files, so the wait for one begins again.

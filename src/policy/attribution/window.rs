@@ -32,14 +32,13 @@ pub struct Share<'a> {
 pub fn latest_growth<'a>(history: &'a UsageHistory, measure: Measure, material: Materiality) -> Option<Window<'a>> {
     let (latest, samples) = (history.latest()?, history.samples());
     let age_ms = |index: usize| latest.at_ms - samples[index].at_ms;
-    let gains = |index| history.gains(index);
     // Where a reading is missing, a gain spans more than the window.
     let within = |amount, gain: &Gain, index| {
         if gain.span_ms > age_ms(index) { scale(amount, age_ms(index), gain.span_ms) } else { amount }
     };
     // What the pods took by this measure, and what is left of the signal's fall after all that they took.
     let split = |index: usize| {
-        let (measured, counted) = gains(index).fold((0, 0), |(measured, counted), (pod, it)| {
+        let (measured, counted) = history.gains(index).fold((0, 0), |(measured, counted), (pod, it)| {
             (
                 measured + within(measure(pod, &it.amount), &it, index).max(0),
                 counted + within(it.amount.counted, &it, index),
@@ -81,8 +80,8 @@ pub fn latest_growth<'a>(history: &'a UsageHistory, measure: Measure, material: 
     Some(Window {
         span_ms,
         least: least(far),
-        pods: gains(far).filter_map(share).collect(),
+        pods: history.gains(far).filter_map(share).collect(),
         outside: material.others.map_or(0, |_| sustained(outside, split(late).1, age_ms(late))),
-        has_unread: gains(far).count() < latest.pods.len(),
+        has_unread: history.gains(far).count() < latest.pods.len(),
     })
 }
