@@ -17,7 +17,8 @@ use crate::node::disk::{self, Filesystems};
 use crate::node::kubelet::{self, Found};
 use crate::node::{Stamp, shortages};
 
-const ROUND: Duration = Duration::from_secs(20);
+/// Kubelet looks at its thresholds as often, so new ones are known by the time that they matter.
+const ROUND: Duration = Duration::from_secs(10);
 const SHORTAGES_EVERY: Duration = Duration::from_secs(60);
 /// A search reads every process, so one that keeps failing is slowed down to this.
 const SLOWEST_SEARCH: Duration = Duration::from_secs(30);
