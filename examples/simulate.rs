@@ -81,6 +81,8 @@ fn break_down(tally: Tally) -> Vec<String> {
     table.extend(tally.late_by_plot.iter().map(|(plot, share)| row(&format!("  {plot:?}"), share)));
     table +=
         &(row("bystander lost", &tally.bystander_lost) + &row("  with kubelet alone", &tally.bystander_lost_alone));
+    table +=
+        &(row("protected pod lost", &tally.protected_lost) + &row("  with kubelet alone", &tally.protected_lost_alone));
     table += &(row("cut short", &tally.cut_short) + &row("  of those that grow on", &tally.cut_short_growing));
     print!("{}", aligned(&table));
     tally.broken_promises

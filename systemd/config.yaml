@@ -22,10 +22,10 @@
 ## How long the node's taint stays after an eviction.
 #  steerFor: 3m
 
-## Once this many workloads have lost a pod in ten minutes, no steady pod makes room.
+## Once this many workloads have lost a pod in ten minutes, no steady pod makes room or stands in.
 #maxVictims: 6
 
-## Any of shield, trim, hold, evict, steer, override and signal.
+## Any of shield, reserve, trim, hold, evict, stand-in, steer, override and signal.
 #disabledRungs: []
 
 ## Pods to protect beside critical pods and networking add-ons.

@@ -314,7 +314,7 @@ fn a_log_that_nobody_reads_stalls_nothing() {
 #[test]
 fn damaged_state_does_not_stop_it() {
     let node = Node::real();
-    let journals = [evictguard::act::undo::HOLDS, evictguard::act::undo::SHIELDS];
+    let journals = evictguard::act::undo::JOURNALS;
     for name in [PODS_FILE, BRAKES_FILE, "taint.json", "status.sock"].iter().chain(&journals) {
         node.write(&format!("state/{name}"), "{\"version\":1,\"value\":\0é");
         chown(node.path("state").join(name), node.user, node.user).unwrap();

@@ -359,3 +359,75 @@ fn a_leak_is_caught_on_a_node_whose_floor_is_a_thousandth_of_it() {
     let run = run(Mode::Enforce, Node::new(vec![pool], vec![leak("leak", 0, 1_000, 50)]));
     assert_eq!((victims(&run), run.is_late()), (vec!["leak"], false));
 }
+
+#[test]
+fn pods_within_their_requests_go_in_kubelets_order_and_the_cni_stays() {
+    let overbooked = |config: Config| {
+        let mut tenants = vec![steady("web", 0, 300, 200), steady("db", 1_000, 1_500, 900)];
+        tenants.push(tenant("entitled", 1_000, 1_900, stops_at(1_800, 10)));
+        let run = run_under(&config, node_with_line(MEMORY, tenants));
+        let is_forceful = |command: &Command| matches!(command, Command::Hold { .. } | Command::Signal { .. });
+        assert_eq!(times_ms(&run, is_forceful), [0; 0]);
+        run.node.losses.iter().map(|loss| format!("{} by {:?}", loss.pod, loss.by)).collect::<Vec<_>>()
+    };
+    for mode in [Mode::Enforce, Mode::Evict] {
+        assert_eq!(overbooked(config(mode)), ["web by Guard", "entitled by Guard"]);
+    }
+    let without = Config { disabled_rungs: [Rung::StandIn].into(), ..config(Mode::Enforce) };
+    assert_eq!(overbooked(without)[0], "cni by Kubelet");
+}
+
+#[test]
+fn a_writer_to_a_local_volume_is_stopped_whatever_its_request_and_one_that_stops_a_percent_short_is_not() {
+    let decided = |load: Load| {
+        let tenants = vec![tenant("writer", 1_000, 4_000, load.on_local_volume()), steady("low", 0, 0, 1_000)];
+        let run = run(Mode::Enforce, node_with_line(DISK, tenants));
+        let has_failed =
+            run.reports().any(|report| matches!(report.happening, Happening::Ended { relieved: false, .. }));
+        assert!(run.least_headroom > 0 && !has_failed);
+        victims(&run).join(" ")
+    };
+    assert_eq!(
+        [decided(leaking(0, 5)), decided(leaking(0, 80)), decided(stops_at(1_459, 80))],
+        ["writer", "writer", ""]
+    );
+}
+
+#[test]
+fn a_writer_that_comes_back_to_its_local_volume_runs_again_only_when_there_is_room() {
+    let started = |(freed_mib, admission): (i64, _)| {
+        let writer = tenant("writer", 0, 0, leaking(0, 80).on_local_volume()).owned_by("ReplicaSet");
+        let mut node = node_with_line(DISK, vec![Tenant { is_pinned: true, admission, ..writer }]);
+        node.pools[0].host = Load::steady(800 * MIB).then(0, GIB, 200 * MIB).then(200_000, 0, -freed_mib * MIB);
+        let run = run(Mode::Enforce, node);
+        assert!(run.least_headroom > 0 && run.node.tenants().len() > 8);
+        victims(&run).len()
+    };
+    assert_eq!([(30, Admission::Allowed), (30, Admission::Webhook), (100, Admission::Allowed)].map(started), [1, 1, 2]);
+}
+
+#[test]
+fn the_reserve_grows_past_its_usual_bound_only_when_the_host_takes_the_node_under_its_floor() {
+    let most_cache_mib = |tenants, host_adds_mib: i64| {
+        let mut node = node(MEMORY, tenants);
+        node.pools[0].host = Load::steady(1_000 * MIB).then(5_000, 50 * MIB, host_adds_mib * MIB);
+        let commands = run(Mode::Enforce, node).commands.into_iter();
+        commands
+            .filter_map(|(_, it)| if let Command::Reserve(it) = it { Some(it?.1.cache_bytes / MIB) } else { None })
+            .max()
+    };
+    assert_eq!(most_cache_mib(vec![leak("leak", 0, 0, 50)], 0), Some(68));
+    assert_eq!([2_930, 2_940].map(|mib| most_cache_mib(vec![], mib)), [Some(68), Some(1_638)]);
+}
+
+#[test]
+fn nobody_stands_in_on_a_disk_while_kubelet_has_images_to_delete() {
+    let victims_with = |image_mib: i64| {
+        let mut node = node_with_line(DISK, vec![steady("large", 1_000, 0, 2_400)]);
+        node.pools[0].host = Load::steady(1_000 * MIB).then(5_000, 5 * MIB, 200 * MIB);
+        node.spare_images.insert("unused".into(), image_mib * MIB);
+        let run = run(Mode::Enforce, node);
+        victims(&run).join(" ")
+    };
+    assert_eq!([1, 50].map(victims_with), ["large", ""]);
+}

@@ -7,7 +7,6 @@ use super::slow_write::SlowWrites;
 use super::undo_log::UndoLog;
 use super::{Target, read, set};
 use crate::model::{HOLD_SLACK_BYTES, HoldKind};
-use crate::store::journal::Change;
 
 pub struct Limit {
     pub file: PathBuf,
@@ -82,10 +81,7 @@ pub fn parse(text: &str) -> i64 {
 }
 
 fn original(log: &UndoLog, file: &Path) -> i64 {
-    match log.change(file) {
-        Some(Change::Setting { original, .. }) => parse(original),
-        _ => i64::MAX,
-    }
+    log.original(file).map_or(i64::MAX, parse)
 }
 
 fn is_memory(file: &Path) -> bool {

@@ -6,6 +6,7 @@ mod limit;
 mod members;
 mod pending;
 pub mod probe;
+pub mod reserve;
 mod restore;
 pub mod shield;
 pub mod signal;
@@ -20,6 +21,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+use rustix::io::Errno;
 
 pub use self::undo_log::RETRY_MS;
 use crate::model::Pod;
@@ -42,10 +45,20 @@ impl Target {
         let known = |id: &String| self.pod.container_ids.contains(id) || self.linked_containers.contains(id);
         cgroups::containers(&self.memory_cgroup).filter(|(id, _)| known(id)).map(|(_, cgroup)| cgroup).collect()
     }
+
+    /// Whether it is being deleted and its containers have gone, so that there is nothing left to hold or signal.
+    pub fn has_exited(&self) -> bool {
+        self.pod.deleted_by_unix_ms.is_some() && !self.pod.container_ids.is_empty() && self.workloads().is_empty()
+    }
 }
 
 fn read(file: &Path) -> io::Result<String> {
     Ok(std::fs::read_to_string(file)?.trim().to_owned())
+}
+
+/// Whether the file's cgroup has been removed.
+fn is_gone(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::NODEV))
 }
 
 /// Writes a kernel setting. Newer kernels leave the reclaim that a limit sets off to the pod if the writer must not

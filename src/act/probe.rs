@@ -40,6 +40,7 @@ pub fn unavailable(root: &Root, cgroups: &Cgroups) -> BTreeMap<Rung, String> {
                 .and_then(|()| capable(CapabilitySet::SYS_RESOURCE, "CAP_SYS_RESOURCE"))
                 .and_then(|()| needs(rustix::fs::access(&own_score, Access::WRITE_OK).is_ok(), "a writable /proc")),
         ),
+        (Rung::Reserve, writable(&cgroups.memory, "memory.min", "cgroup v2")),
         (Rung::Trim, writable(&cgroups.memory, "memory.reclaim", "cgroup v2 and Linux 5.19")),
         (Rung::Hold, writable(&cgroups.memory, "memory.high", "cgroup v2")),
         (

@@ -3,9 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use rustix::io::Errno;
-
-use super::{freeze, limit, members, read, set, shield};
+use super::{freeze, is_gone, limit, members, read, reserve, set, shield};
 use crate::node::Root;
 use crate::store::journal::Change;
 
@@ -15,7 +13,7 @@ pub fn restore(root: &Root, path: &Path, change: &Change) -> io::Result<()> {
         Change::Score { original, .. } => shield::restore(root, path, *original),
         Change::Setting { original, .. } => match restore_setting(path, original) {
             // A cgroup that has gone took the setting with it.
-            Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::NODEV)) => Ok(()),
+            Err(error) if is_gone(&error) => Ok(()),
             result => result,
         },
     }
@@ -29,6 +27,9 @@ fn restore_setting(file: &Path, mut original: &str) -> io::Result<()> {
         }
         original = freeze::THAWED;
     }
+    if file.ends_with(reserve::FILE) && !reserve::is_marked(&read(file)?) {
+        return Ok(());
+    }
     // Reading needs no privileges, so a guard without them still learns that somebody else has put it back.
     if read(file).is_ok_and(|present| present == original) { Ok(()) } else { set(file, original) }
 }
@@ -37,6 +38,7 @@ fn restore_setting(file: &Path, mut original: &str) -> io::Result<()> {
 pub fn looseness(change: &Change) -> i64 {
     match change {
         Change::Setting { file, original } if file.ends_with(freeze::FILE) => (original == freeze::THAWED).into(),
+        Change::Setting { file, original } if file.ends_with(reserve::FILE) => -limit::parse(original),
         Change::Setting { original, .. } => limit::parse(original),
         Change::Score { original, .. } => (*original).into(),
     }

@@ -59,7 +59,7 @@ impl Shields {
 
     /// Takes off the shields that are no longer wanted. Call it again while there is a [`Self::problem`].
     pub fn undo_due(&mut self, now_ms: i64) {
-        self.log.due(now_ms).iter().for_each(|container| drop(self.log.undo(container, now_ms)));
+        self.log.undo_due(now_ms);
     }
 
     pub fn problem(&self) -> Option<String> {

@@ -7,9 +7,11 @@ use super::undo_log::UndoLog;
 use crate::node::Root;
 use crate::store::{StateDir, journal};
 
-/// One for each thread that changes the node, so that neither ever waits for the other.
+/// One for each rung, so that no thread ever waits for another.
 pub const HOLDS: &str = "holds.journal";
 pub const SHIELDS: &str = "shields.journal";
+pub const RESERVES: &str = "reserves.journal";
+pub const JOURNALS: [&str; 3] = [HOLDS, SHIELDS, RESERVES];
 
 #[derive(Debug, Default, Serialize)]
 pub struct Undone {
@@ -19,7 +21,7 @@ pub struct Undone {
 
 /// The caller has the lock. A change that cannot be undone stays in its journal for another try.
 pub fn undo(root: &Root, state: &StateDir) -> Undone {
-    undo_journals(root, state, &[HOLDS, SHIELDS])
+    undo_journals(root, state, &JOURNALS)
 }
 
 pub fn undo_journals(root: &Root, state: &StateDir, names: &[&str]) -> Undone {
@@ -44,7 +46,7 @@ pub fn undo_journals(root: &Root, state: &StateDir, names: &[&str]) -> Undone {
 /// write, and it clears each entry when it finds the original back.
 pub fn undo_stuck(root: &Root, state: &StateDir) -> Undone {
     let mut undone = Undone::default();
-    for change in [HOLDS, SHIELDS].iter().flat_map(|name| journal::read_stuck(&state.join(name))).flatten() {
+    for change in JOURNALS.iter().flat_map(|name| journal::read_stuck(&state.join(name))).flatten() {
         match restore(root, &root.join(change.path()), &change) {
             Ok(()) => undone.restored.push(describe(&change)),
             Err(error) => undone.failed.push(format!("cannot restore {}: {error}", describe(&change))),

@@ -81,6 +81,23 @@ impl UndoLog {
         self.record(file, Change::Setting { file: self.root.on_node(file), original: original.into() })
     }
 
+    /// The same for a file whose owner may write to it meanwhile: its latest value is the one to put back.
+    pub(super) fn record_latest_setting(&mut self, file: &Path, original: &str) -> io::Result<()> {
+        self.record_setting(file, original)?;
+        if let (Some(entry), Some(journal)) = (self.entries.get_mut(file), &self.journal)
+            && let Change::Setting { original: recorded, .. } = &mut entry.change
+            && recorded != original
+        {
+            *recorded = original.into();
+            journal.mark(&entry.slot, &entry.change, false);
+        }
+        Ok(())
+    }
+
+    pub(super) fn original(&self, file: &Path) -> Option<&str> {
+        if let Change::Setting { original, .. } = self.change(file)? { Some(original) } else { None }
+    }
+
     /// Puts a change that is not undone yet to use again. Says whether there is one.
     pub(super) fn take_back(&mut self, path: &Path) -> bool {
         self.set_state(path, State::InUse);
@@ -131,6 +148,10 @@ impl UndoLog {
         }
         self.journal.as_mut()?.clear(entry.slot);
         Some(entry.change)
+    }
+
+    pub(super) fn undo_due(&mut self, now_ms: i64) {
+        self.due(now_ms).iter().for_each(|path| drop(self.undo(path, now_ms)));
     }
 
     pub(super) fn note_failure(&mut self, path: &Path, error: String, now_ms: i64) {

@@ -1,4 +1,4 @@
-//! The lock, and the holds and shields that it lets the guard make: from what an earlier guard left to the stop.
+//! The lock, and the holds, shields and reserves that it allows: from what an earlier guard left to the stop.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use super::Shared;
 use super::workers::{self, KernelJob};
 use crate::act::hold::Holds;
-use crate::act::shield::Shields;
 use crate::act::{RETRY_MS, undo};
 use crate::model::Rung;
 use crate::node::clock;
@@ -22,7 +21,7 @@ pub struct Changes {
     /// Without it the journals may be a running guard's.
     lock: Option<Lock>,
     pub holds: Holds,
-    /// It has the shields.
+    /// It has the shields and the reserves.
     kernel: mpsc::Sender<KernelJob>,
     /// The rungs that have no journal, each with the reason. A change that could not be undone after a crash is not
     /// made.
@@ -34,12 +33,9 @@ impl Changes {
     pub fn start(shared: Shared, lock: Option<Lock>) -> anyhow::Result<Self> {
         let throttle = workers::start_throttle_worker(shared.outbox.clone())?;
         let holds = Holds::new(shared.root.clone(), shared.state_dir.join(undo::HOLDS), throttle);
-        let shields = Shields::new(shared.root.clone(), shared.state_dir.join(undo::SHIELDS));
-        let kernel = workers::start_kernel_worker(shared.clone(), shields)?;
+        let kernel = workers::start_kernel_worker(shared.clone())?;
         let mut changes = Self { shared, lock: None, holds, kernel, unjournaled: BTreeMap::new(), retry_ms: 0 };
-        for rung in [Rung::Hold, Rung::Shield] {
-            changes.note_journal(rung, Err(io::Error::other("no lock")));
-        }
+        changes.note_journals(&[Rung::Hold, Rung::Shield, Rung::Reserve], Err(io::Error::other("no lock")));
         lock.into_iter().for_each(|lock| changes.take_lock(lock));
         changes.recover(clock::monotonic_ms());
         Ok(changes)
@@ -48,7 +44,7 @@ impl Changes {
     fn take_lock(&mut self, lock: Lock) {
         self.lock = Some(lock);
         // The worker says so if it finds otherwise.
-        self.note_journal(Rung::Shield, Ok(()));
+        self.note_kernel_journals(Ok(()));
         self.ask(KernelJob::Prepare);
     }
 
@@ -68,16 +64,22 @@ impl Changes {
         }
         if self.lock.is_some() {
             let result = self.holds.prepare();
-            self.note_journal(Rung::Hold, result);
+            self.note_journals(&[Rung::Hold], result);
         }
         self.unjournaled != before
     }
 
-    pub fn note_journal(&mut self, rung: Rung, result: io::Result<()>) {
-        match result {
-            Ok(()) => self.unjournaled.remove(&rung),
-            Err(error) => self.unjournaled.insert(rung, format!("cannot write the undo journal: {error}")),
-        };
+    pub fn note_kernel_journals(&mut self, result: io::Result<()>) {
+        self.note_journals(&[Rung::Shield, Rung::Reserve], result);
+    }
+
+    fn note_journals(&mut self, rungs: &[Rung], result: io::Result<()>) {
+        for &rung in rungs {
+            match &result {
+                Ok(()) => self.unjournaled.remove(&rung),
+                Err(error) => self.unjournaled.insert(rung, format!("cannot write the undo journal: {error}")),
+            };
+        }
     }
 
     /// Whether there is something to try again, which should not wait for a calm node's next sample.
@@ -103,7 +105,7 @@ impl Changes {
         stopped.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok();
         let lock = self.lock?;
         // This does the kernel worker's part if it is stuck in a trim.
-        let undone = undo::undo_journals(&self.shared.root, &self.shared.state_dir, &[undo::SHIELDS]);
+        let undone = undo::undo_journals(&self.shared.root, &self.shared.state_dir, &[undo::SHIELDS, undo::RESERVES]);
         undone.restored.iter().for_each(|what| tracing::info!("restored {what}"));
         undone.failed.iter().for_each(|what| tracing::warn!("{what}"));
         if is_closed {
@@ -128,7 +130,7 @@ mod tests {
 
     /// A path into a directory that is not there yet stands in for a filesystem with no room.
     #[test]
-    fn the_lock_and_both_journals_come_back_by_themselves() {
+    fn the_lock_and_the_journals_come_back_by_themselves() {
         let node = tempfile::tempdir().unwrap();
         let (state, room) = (node.path().join("state"), node.path().join("room"));
         fs::write(&state, "").unwrap();
@@ -136,22 +138,22 @@ mod tests {
         let board = Arc::new(Board::new(Box::new(|| ())));
         let shared = Shared { root: Root::new(node.path()), state_dir: StateDir::new(state.clone()), board, outbox };
         let mut changes = Changes::start(shared, None).unwrap();
-        assert_eq!(changes.unjournaled.len(), 2);
+        assert_eq!(changes.unjournaled.len(), 3);
         let hear_of_the_shields = |changes: &mut Changes| {
             let mut messages = (0..100).filter_map(|_| inbox.next_within(Duration::from_millis(200)));
-            let result = messages.find_map(|it| if let Message::ShieldJournal(it) = it { Some(it) } else { None });
-            changes.note_journal(Rung::Shield, result.unwrap());
+            let result = messages.find_map(|it| if let Message::KernelJournals(it) = it { Some(it) } else { None });
+            changes.note_kernel_journals(result.unwrap());
         };
 
         fs::remove_file(&state).unwrap();
         fs::create_dir(&state).unwrap();
-        for name in [undo::HOLDS, undo::SHIELDS] {
+        for name in undo::JOURNALS {
             std::os::unix::fs::symlink(room.join(name), state.join(name)).unwrap();
         }
         let now_ms = clock::monotonic_ms();
         assert!(changes.recover(now_ms + RETRY_MS) && changes.lock.is_some());
         hear_of_the_shields(&mut changes);
-        assert!(changes.unjournaled.len() == 2 && changes.has_work_left());
+        assert!(changes.unjournaled.len() == 3 && changes.has_work_left());
 
         fs::create_dir(&room).unwrap();
         assert!(changes.recover(now_ms + 2 * RETRY_MS));

@@ -10,6 +10,7 @@ use super::housekeeping::Chore;
 use super::network::Network;
 use super::workers::{self, KernelJob};
 use super::{Shared, rehearsal};
+use crate::act::reserve::Claimant;
 use crate::act::{Target, signal};
 use crate::model::{Command, Outcome, PodId, Report, Resource, Rung, Stop, Verdict};
 use crate::node::sampler::Sampler;
@@ -20,6 +21,7 @@ use crate::store::Lock;
 
 const RECENT_REPORTS: usize = 12;
 const LINKS_EVERY: Duration = Duration::from_secs(1);
+const FOLLOW_UP_EVERY_MS: i64 = 500;
 const PENDING_STOPS_EVERY_MS: i64 = 20;
 
 pub struct Hands {
@@ -29,6 +31,8 @@ pub struct Hands {
     pub changes: Changes,
     links_asked: Option<Instant>,
     pending_stops_checked_ms: Option<i64>,
+    followed_up_ms: Option<i64>,
+    is_reserving: bool,
     pub linked_containers: Arc<BTreeSet<String>>,
     pub recent: Arc<VecDeque<Arc<Report>>>,
 }
@@ -58,8 +62,19 @@ impl Hands {
         chores: mpsc::Sender<Chore>,
     ) -> anyhow::Result<Self> {
         let changes = Changes::start(shared.clone(), lock)?;
-        let (links_asked, pending_stops_checked_ms, linked_containers, recent) = Default::default();
-        Ok(Self { shared, network, chores, changes, links_asked, pending_stops_checked_ms, linked_containers, recent })
+        let (links_asked, pending_stops_checked_ms, followed_up_ms, linked_containers, recent) = Default::default();
+        Ok(Self {
+            shared,
+            network,
+            chores,
+            changes,
+            links_asked,
+            pending_stops_checked_ms,
+            followed_up_ms,
+            is_reserving: false,
+            linked_containers,
+            recent,
+        })
     }
 
     pub fn rehearse(&mut self) {
@@ -80,6 +95,20 @@ impl Hands {
         told.map(|target| target.pod.id.clone()).collect()
     }
 
+    /// When the pods have been measured, something has moved: the reserves follow it, and so does the host's usage.
+    pub fn follow_up_measurement(&mut self, state: &State, sampler: &Sampler, now_ms: i64) {
+        if self.followed_up_ms.is_some_and(|last_ms| now_ms - last_ms < FOLLOW_UP_EVERY_MS) {
+            return;
+        }
+        self.followed_up_ms = Some(now_ms);
+        if self.is_reserving {
+            self.changes.ask(KernelJob::ResizeReserves);
+        }
+        for resource in state.wants_host_usage() {
+            self.chores.send(Chore::ReadHostUsage(resource, sampler.cgroups.clone())).ok();
+        }
+    }
+
     /// Returns the outcomes that are known at once. Reports wait until everything has been done.
     pub fn carry_out(&mut self, commands: &[Command], state: &State, sampler: &mut Sampler) -> Vec<Outcome> {
         let outcomes = commands.iter().filter_map(|command| self.act(command, state, sampler)).collect();
@@ -94,10 +123,11 @@ impl Hands {
     }
 
     fn act(&mut self, command: &Command, state: &State, sampler: &mut Sampler) -> Option<Outcome> {
-        if let Command::Shield(_) = command {
+        if let Command::Shield(_) | Command::Reserve(_) = command {
             sampler.list_pods();
         }
         let target = |pod| find_target(pod, &self.shared.root, &self.linked_containers, state, sampler);
+        let running = |pod| target(pod).filter(|target| !target.has_exited());
         let gone = |rung, pod: &PodId, resource| Outcome {
             rung,
             pod: pod.clone(),
@@ -108,18 +138,27 @@ impl Hands {
         match command {
             Command::Report(_) => {}
             Command::Shield(pods) => self.changes.ask(KernelJob::Shield(pods.iter().filter_map(target).collect())),
+            Command::Reserve(wanted) => {
+                let claimant =
+                    |it: Target| Claimant { is_networking: it.pod.is_networking(), cgroup: it.memory_cgroup };
+                let wanted = wanted
+                    .as_ref()
+                    .map(|(pods, budget)| (pods.iter().filter_map(target).map(claimant).collect(), *budget));
+                self.is_reserving = wanted.is_some();
+                self.changes.ask(KernelJob::Reserve(wanted));
+            }
             Command::Trim { pod, bytes } => match target(pod) {
                 Some(target) => self.changes.ask(KernelJob::Trim(target, *bytes)),
                 None => return Some(gone(Rung::Trim, pod, Resource::Memory)),
             },
             Command::Hold { pod, resource, kind, high_bytes } => {
-                let target = target(pod).ok_or_else(|| std::io::Error::other("its cgroup has gone"));
-                let result = target.and_then(|target| self.changes.holds.hold(&target, *kind, *high_bytes));
+                let Some(target) = running(pod) else { return Some(gone(Rung::Hold, pod, *resource)) };
+                let result = self.changes.holds.hold(&target, *kind, *high_bytes);
                 return Some(workers::outcome(Rung::Hold, pod.clone(), *resource, result));
             }
             Command::Release { pod, kind, .. } => self.changes.holds.release(pod, *kind),
             Command::Signal { pod, resource, stop } => {
-                let Some(target) = target(pod) else { return Some(gone(Rung::Signal, pod, *resource)) };
+                let Some(target) = running(pod) else { return Some(gone(Rung::Signal, pod, *resource)) };
                 let result = signal::send(&target, *stop);
                 if *stop == Stop::Kill && result.is_ok() {
                     self.changes.holds.thaw_killed(pod);

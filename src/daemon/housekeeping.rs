@@ -1,4 +1,4 @@
-//! What changes seldom or may block: the guard's config, kubelet's settings and log links, and the node's shortages.
+//! What changes seldom or may block: the guard's config, kubelet's settings and log links, and the host's own state.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -12,10 +12,11 @@ use super::flags::places;
 use super::network::Circumstances;
 use super::{Flags, Message, Shared, spawn};
 use crate::config::{self, Config};
-use crate::model::Shortage;
+use crate::model::{News, Resource, Shortage};
+use crate::node::cgroups::Cgroups;
 use crate::node::disk::{self, Filesystems};
 use crate::node::kubelet::{self, Found};
-use crate::node::{Stamp, shortages};
+use crate::node::{Stamp, host, shortages};
 
 /// Kubelet looks at its thresholds as often, so new ones are known by the time that they matter.
 const ROUND: Duration = Duration::from_secs(10);
@@ -23,10 +24,11 @@ const SHORTAGES_EVERY: Duration = Duration::from_secs(60);
 /// A search reads every process, so one that keeps failing is slowed down to this.
 const SLOWEST_SEARCH: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub enum Chore {
     Reload,
     ReadLinks,
+    ReadHostUsage(Resource, Cgroups),
 }
 
 struct Housekeeper {
@@ -78,6 +80,14 @@ impl Housekeeper {
     fn round(&mut self, todo: &[Chore]) {
         if todo.contains(&Chore::ReadLinks) {
             self.shared.outbox.send(Message::LinkedContainers(disk::workload_containers(&self.shared.root)));
+        }
+        for (place, chore) in todo.iter().enumerate() {
+            if let Chore::ReadHostUsage(resource, cgroups) = chore
+                && !todo[..place].contains(chore)
+            {
+                let usage = host::usage(&self.shared.root, cgroups, *resource);
+                self.shared.outbox.send(Message::News(News::HostUsage(*resource, usage)));
+            }
         }
         let stamp = config_stamp(&self.flags);
         if std::mem::replace(&mut self.config_stamp, stamp) != stamp || todo.contains(&Chore::Reload) {
@@ -154,6 +164,9 @@ impl Housekeeper {
         let problem = "the container runtime's directory was not found, so imagefs is taken to be nodefs; set kubelet.runtimeRoot";
         outbox.problem("runtime", no_layers.then(|| problem.into()));
         outbox.send(Message::Filesystems(filesystems));
+        if let Some(settings) = &settings {
+            outbox.send(Message::NodeServices(host::node_services(root, &Cgroups::find(root, &settings.cgroup_root))));
+        }
         self.circumstances.send_modify(|it| (it.kubelet, it.searched) = (settings, true));
         let wait = self.retry.map_or(Duration::from_secs(1), |(_, waited)| SLOWEST_SEARCH.min(waited * 2));
         self.retry = (self.kubelet.is_none() || no_layers).then(|| (Instant::now() + wait, wait));

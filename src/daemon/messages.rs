@@ -1,6 +1,7 @@
 //! The one way to the guard thread.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, Thread};
 use std::time::Duration;
@@ -17,12 +18,14 @@ pub enum Message {
     Kubelet(Arc<Settings>),
     Filesystems(Filesystems),
     LinkedContainers(BTreeSet<String>),
+    /// The cgroups of kubelet and the runtime.
+    NodeServices(Vec<PathBuf>),
     NodeName(String),
     PausedByAnnotation(bool),
     /// The rungs that the API server does not allow, each with the reason.
     ApiRungs(BTreeMap<Rung, String>),
-    /// The shields' journal cannot be written, or now can.
-    ShieldJournal(std::io::Result<()>),
+    /// The journals of shields and reserves cannot be written, or now can.
+    KernelJournals(std::io::Result<()>),
     /// A problem begins, or with `None` ends.
     Problem(&'static str, Option<String>),
     /// The same for a shortage.

@@ -17,11 +17,11 @@ pub struct MemoryFiles {
 }
 
 impl MemoryFiles {
+    pub const UNIFIED: Self = Self { usage: "memory.current", limit: "memory.max", unified: true };
+    const V1: Self = Self { usage: "memory.usage_in_bytes", limit: "memory.limit_in_bytes", unified: false };
+
     pub fn of(cgroups: &Cgroups) -> Self {
-        match cgroups.unified {
-            true => Self { usage: "memory.current", limit: "memory.max", unified: true },
-            false => Self { usage: "memory.usage_in_bytes", limit: "memory.limit_in_bytes", unified: false },
-        }
+        if cgroups.unified { Self::UNIFIED } else { Self::V1 }
     }
 
     /// With no `usage`, as at the root of cgroup v2, it is `anon + file`: kubelet's figure leaves out the kernel.
@@ -70,7 +70,7 @@ impl MemoryFiles {
         reader.number_in(cgroup, self.limit).filter(|&limit| limit < NO_LIMIT)
     }
 
-    fn read(&self, reader: &mut Reader, cgroup: &Directory) -> Option<MemoryUsage> {
+    pub(super) fn read(&self, reader: &mut Reader, cgroup: &Directory) -> Option<MemoryUsage> {
         let (usage, limit) = (reader.number_in(cgroup, self.usage)?, self.limit(reader, cgroup));
         let memory = self.parse(Some(usage), reader.text(&cgroup.file("memory.stat")?)?)?;
         Some(MemoryUsage { limited: limit.map(|limit| Limited { used: memory.resident, limit }), ..memory })

@@ -8,6 +8,8 @@ use super::Root;
 use super::pseudo::Reader;
 use crate::model::PodId;
 
+pub const MOUNT: &str = "/sys/fs/cgroup";
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cgroups {
     pub unified: bool,
@@ -21,7 +23,7 @@ pub struct Cgroups {
 impl Cgroups {
     /// The runtime can overrule kubelet's choice of driver, so the tree is asked and not the settings.
     pub fn find(root: &Root, cgroup_root: &str) -> Self {
-        let mount = root.join("/sys/fs/cgroup");
+        let mount = root.join(MOUNT);
         let unified = mount.join("cgroup.controllers").exists();
         let controller = |name| if unified { mount.clone() } else { mount.join(name) };
         let (memory, pids) = (controller("memory"), controller("pids"));

@@ -149,6 +149,11 @@ impl Sampler {
         strain.refaulted_bytes = refaults.or(before_5_9).map(|pages| pages * rustix::param::page_size() as i64);
     }
 
+    /// The memory that the kernel keeps free.
+    pub fn watermark_bytes(&mut self) -> i64 {
+        self.reader.number_at(&self.root.join("/proc/sys/vm/min_free_kbytes")).unwrap_or(0) << 10
+    }
+
     pub fn census(&mut self, pods: &BTreeMap<PodId, Arc<Pod>>, count_processes: bool) -> Arc<Census> {
         self.list_pods();
         let mut pass =

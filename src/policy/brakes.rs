@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::barred::LocalWriters;
 use super::tuning::{BREAKER_FAILURES, BREAKER_MS, VICTIM_WINDOW_MS};
 use crate::model::{NodeState, Pod, Resource};
 
@@ -15,6 +16,8 @@ pub struct Brakes {
     /// The workloads that a steady pod has made room for, and when.
     #[serde(default)]
     given_room_ms: BTreeMap<String, i64>,
+    #[serde(default)]
+    pub(super) local_writers: LocalWriters,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::attribution::{Attribution, Cause};
+use super::attribution::{Attribution, Cause, Counted};
 use super::selection::{Candidate, Ranking, Spared};
 use super::thresholds::{Breach, SignalState};
-use crate::model::text::duration;
+use crate::model::text::{duration, printable};
 use crate::model::{Evidence, LineKind, NodeState, Obstacle, Orders, Pod, Ranked, Resource, Signal};
 
 /// How much of each order a report carries, beside the protected pods.
@@ -33,12 +33,18 @@ pub fn situation(&Breach { state, threshold, .. }: &Breach) -> String {
 /// "it holds 2.1Gi on a request of 0 at priority 1000, and grows 40Mi/s"
 pub fn merits(victim: &Candidate, resource: Resource) -> String {
     let mut holds = resource.amount(victim.frees());
+    if let (Counted::WithLocal, Some(rate)) = (victim.counted, victim.growth_per_s) {
+        return format!("it has written {holds} to a local volume, and adds {}/s", resource.show(rate));
+    }
     if matches!(resource, Resource::Memory | Resource::Disk) {
         holds += &format!(" on a request of {}", resource.show(victim.pod.requests.of(resource)));
     }
-    let why = match victim.growth_per_s {
-        Some(rate) => format!("grows {}/s", resource.show(rate)),
-        None => "makes room for a growing pod of a higher priority".to_owned(),
+    let why = match (&victim.stands_in_for, victim.growth_per_s) {
+        (Some(protected), _) => {
+            format!("goes in place of protected pod {}, which kubelet would evict just before it", protected.api)
+        }
+        (None, Some(rate)) => format!("grows {}/s", resource.show(rate)),
+        (None, None) => "makes room for a growing pod of a higher priority".to_owned(),
     };
     format!("it holds {holds} at priority {}, and {why}", victim.pod.priority)
 }
@@ -55,11 +61,13 @@ pub fn foreign_cause(attribution: &Attribution, resource: Resource) -> Option<(O
         Cause::UnknownPod => {
             Some((Obstacle::Blind, None, format!("a pod that the API server has not named {}", took())))
         }
-        Cause::Outside { has_unread } => {
-            let suspects = if resource.is_on_disk() {
-                "the host, a hostPath volume or an image pull"
-            } else {
-                "the host or the kernel"
+        Cause::Outside { has_unread, unit } => {
+            let suspects = match (unit.as_deref().map(printable), resource.is_on_disk()) {
+                // What a unit writes may go to another disk, or over its own files.
+                (Some(unit), true) => format!("the host, most likely {unit},"),
+                (Some(unit), false) => unit,
+                (None, true) => "the host or an image pull".into(),
+                (None, false) => "the host or the kernel".into(),
             };
             let doubt = if *has_unread { ", unless it was a pod that could not be measured" } else { "" };
             Some((Obstacle::OutsideCause, None, format!("the cause is outside the pods: {suspects} {}{doubt}", took())))

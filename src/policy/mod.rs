@@ -13,10 +13,12 @@
 
 mod action;
 mod attribution;
+mod barred;
 mod brakes;
 mod context;
 mod explain;
 mod holds;
+mod host;
 mod images;
 mod intake;
 mod node;
@@ -24,6 +26,7 @@ mod observe;
 mod pace;
 mod protected;
 mod relapse;
+mod reserve;
 mod response;
 mod selection;
 #[cfg(test)]
@@ -41,10 +44,12 @@ use serde::{Deserialize, Serialize};
 use self::attribution::{Attribution, Cause, Growth, Materiality, UsageHistory, attribute};
 pub use self::brakes::Brakes;
 use self::context::{Reported, StepContext};
+use self::host::HostUnits;
 pub use self::images::Images;
 pub use self::intake::admit;
 pub use self::pace::{Pace, SurveyNeed};
 use self::protected::ProtectedPods;
+pub use self::reserve::{Claim, reserve_sizes};
 use self::response::Response;
 use self::selection::rank;
 use self::thresholds::{Breach, Credits, Nearness, SignalState};
@@ -79,6 +84,9 @@ struct Working {
     response: Response,
     trims: Trims,
     protected: ProtectedPods,
+    host: BTreeMap<Resource, HostUnits>,
+    /// When real memory was last being taken by something that the guard may not stop.
+    unstoppable_ms: Option<i64>,
     reported: Vec<Reported>,
 }
 
@@ -87,6 +95,7 @@ struct Working {
 struct Judged {
     usage_ms: i64,
     nearness: Nearness,
+    has_local_writer: bool,
     /// The pods that took the signal past a threshold of kubelet's, for as long as it stays there.
     crossed_by: BTreeMap<PodId, Growth>,
 }
@@ -115,8 +124,9 @@ impl State {
     }
 
     /// A shortage that the guard has given up on, in a sentence.
-    pub fn unsolved(&self) -> Option<&str> {
-        self.working.response.unsolved.values().next().map(|(_, problem)| problem.as_str())
+    pub fn unsolved(&self) -> Option<String> {
+        let local_writer = || Some(self.brakes.local_writers.values().next()?.problem());
+        self.working.response.unsolved.values().next().map(|(_, problem)| problem.clone()).or_else(local_writer)
     }
 
     /// Since when a threshold has been due, if one is.
@@ -152,11 +162,13 @@ impl State {
                 None => drop(working.judged.remove(signal)),
             }
         }
-        working.response.advance(&mut context, &signals);
+        working.response.advance(&mut context, brakes, &signals);
         working.signals = signals;
 
         let refresh = working.pods_changed_ms == now_ms || (working.has_memory_breach() && !had_memory_breach);
         working.protected.shield(&mut context, refresh);
+        let budget = reserve::budget(&working.signals, node, working.unstoppable_ms.map(|seen_ms| now_ms - seen_ms));
+        working.protected.reserve(&mut context, budget, refresh);
         if snapshot.census.is_some() {
             working.protected.check_limits(&mut context);
         }
@@ -188,10 +200,15 @@ impl Working {
         if !is_new || context.now_ms - usage_ms > USAGE_FRESH_MS + node.measuring_ms(breach.resource()) {
             return;
         }
-        let attribution = self.attribute(node, &breach, history);
+        let mut attribution = self.attribute(node, &breach, history);
+        if let Cause::Outside { unit, .. } = &mut attribution.cause {
+            let units = self.host.get(&breach.resource());
+            *unit = units.and_then(|units| units.grower(usage_ms - attribution.span_ms)).map(str::to_owned);
+        }
         let is_past = breach.is_past_kubelets() && attribution.cause == Cause::Pods;
         let crossed_by = if is_past { attribution.growers.clone() } else { BTreeMap::new() };
-        self.judged.insert(signal, Judged { usage_ms, nearness, crossed_by });
+        let has_local_writer = attribution.growers.values().any(|growth| growth.is_local && !growth.is_minor);
+        self.judged.insert(signal, Judged { usage_ms, nearness, has_local_writer, crossed_by });
 
         if let (Cause::Protected(pod), Resource::Memory) = (&attribution.cause, breach.resource()) {
             self.protected.blame(&pod.id, context.now_ms);
@@ -199,6 +216,10 @@ impl Working {
         if !self.trims.deal_with(context, signals, &breach, &attribution) {
             let ranking = rank(node, breach.state, Some(breach.threshold), history, &attribution);
             self.response.respond(context, brakes, breach, &attribution, &ranking);
+            if signal == Signal::RealMemory && attribution.cause != Cause::Nobody {
+                let can_help = ranking.order.iter().any(|it| it.is_growing()) || !self.response.actions.is_empty();
+                self.unstoppable_ms = (!can_help).then_some(context.now_ms);
+            }
         }
     }
 

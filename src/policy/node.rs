@@ -36,8 +36,9 @@ impl NodeState {
         };
         let pods = self.survey.iter().flat_map(|survey| &survey.pods);
         pods.map(|(pod, files)| {
-            let amount = files.frees(filesystem, self.layout()).of(signal.resource());
-            (pod.clone(), (!files.partial).then(|| Usage { counted: amount, real: amount, ..Usage::default() }))
+            let kept = files.keeps(filesystem, self.layout()).of(signal.resource());
+            let amount = kept + files.frees(filesystem, self.layout()).of(signal.resource());
+            (pod.clone(), (!files.partial).then(|| Usage { counted: amount, real: amount, kept, ..Usage::default() }))
         })
         .collect()
     }

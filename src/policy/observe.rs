@@ -25,6 +25,8 @@ impl State {
                     (node.survey, survey) = (Some(new.clone()), Some(new));
                 }
                 News::SpareImages(images) => node.spare_images.clone_from(images),
+                News::HostUsage(resource, usage) => self.record_host_usage(*resource, usage),
+                News::Watermark(bytes) => node.watermark_bytes = *bytes,
                 News::Paused(paused) => node.paused = *paused,
                 News::Unavailable(rungs) => node.unavailable.clone_from(rungs),
                 News::Outcome(_) | News::Signalled(_) => {}
@@ -76,6 +78,7 @@ impl State {
             }
             let held = working.response.holds.held(signal.resource());
             state.record(reading, held.map(|(_, growth)| growth.per_s).sum());
+            state.has_local_writer = working.judged.get(&signal).is_some_and(|judged| judged.has_local_writer);
             if lines_changed || old.is_none_or(|old| old.capacity != reading.capacity) {
                 state.set_thresholds(&node.kubelet_lines, has_floor(signal, node.layout()).then_some(&config.floors));
             }

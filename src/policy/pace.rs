@@ -32,6 +32,9 @@ impl State {
             filesystems_every_ms: LONGEST_DISK_SLEEP_MS,
             survey: None,
         };
+        if !self.working.response.barred.is_empty() {
+            (pace.sleep_ms, pace.glance_for_ms) = (BARRED_SLEEP_MS, 0);
+        }
         for state in self.working.signals.values() {
             let (is_acting, is_on_disk) = (self.is_acting_on(state.signal), state.resource().is_on_disk());
             let is_watched = state.thresholds.iter().any(|it| it.watched_ms.or(it.crossed_ms).is_some());
@@ -72,6 +75,7 @@ impl State {
             return false;
         }
         age_ms >= if self.working.pods_changed_ms > census_ms { NEW_PODS_USAGE_MS } else { CALM_USAGE_MS }
+            || (age_ms >= BARRED_SLEEP_MS && self.working.response.barred.awaits_cgroup(&self.node))
             || signals.any(|state| {
                 let level = snapshot.readings.get(&state.signal).map(|reading| reading.available);
                 level.and_then(|level| self.measure_within_ms(state, level)).is_some_and(|ms| age_ms >= ms)

@@ -1,4 +1,4 @@
-//! Looking after protected pods: their shield against the kernel, and their own memory limits.
+//! Looking after protected pods: their shield against the kernel, their reserve, and their own memory limits.
 
 use std::collections::BTreeMap;
 
@@ -7,11 +7,12 @@ use serde::{Deserialize, Serialize};
 use super::context::StepContext;
 use super::tuning::{NEAR_OWN_LIMIT_PERCENT, PEAK_MS, UNSHIELDED_MS};
 use crate::model::text::bytes;
-use crate::model::{Command, Happening, NodeState, Pod, PodId, Resource, Rung};
+use crate::model::{Command, Happening, NodeState, Pod, PodId, Protection, ReserveBudget, Resource, Rung};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ProtectedPods {
     shielded: Vec<PodId>,
+    reserved: Option<(Vec<PodId>, ReserveBudget)>,
     blamed_ms: BTreeMap<PodId, i64>,
     oom_kills: BTreeMap<PodId, i64>,
     /// Each pod's workload and its memory at the last reading.
@@ -35,11 +36,21 @@ impl ProtectedPods {
     pub fn shield(&mut self, context: &mut StepContext, refresh: bool) {
         self.blamed_ms.retain(|_, blamed_ms| context.now_ms - *blamed_ms < UNSHIELDED_MS);
         let allowed = context.may(Rung::Shield);
-        let pods = context.node.pods.values().filter(|pod| allowed && pod.protection.is_some());
-        let wanted = pods.map(|pod| &pod.id).filter(|id| !self.blamed_ms.contains_key(*id));
+        let wanted = unblamed(context.node, &self.blamed_ms).filter(|_| allowed).map(|pod| &pod.id);
         if wanted.clone().ne(&self.shielded) || (refresh && allowed) {
             self.shielded = wanted.cloned().collect();
             context.commands.push(Command::Shield(self.shielded.clone()));
+        }
+    }
+
+    /// The same for the reserve. The guard's own memory is locked, and needs none.
+    pub fn reserve(&mut self, context: &mut StepContext, budget: Option<ReserveBudget>, refresh: bool) {
+        let pods = unblamed(context.node, &self.blamed_ms).filter(|pod| pod.protection != Some(Protection::Guard));
+        let budget = budget.filter(|_| context.may(Rung::Reserve));
+        let wanted = budget.map(|budget| (pods.map(|pod| pod.id.clone()).collect(), budget));
+        if wanted != self.reserved || (refresh && wanted.is_some()) {
+            self.reserved.clone_from(&wanted);
+            context.commands.push(Command::Reserve(wanted));
         }
     }
 
@@ -78,4 +89,8 @@ impl ProtectedPods {
             }
         }
     }
+}
+
+fn unblamed<'a>(node: &'a NodeState, blamed_ms: &'a BTreeMap<PodId, i64>) -> impl Iterator<Item = &'a Pod> + Clone {
+    node.pods.values().map(|pod| &**pod).filter(|pod| pod.protection.is_some() && !blamed_ms.contains_key(&pod.id))
 }

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::action::{Action, Ending, Phase, Route};
-use super::attribution::{Attribution, Cause, UsageHistory};
+use super::attribution::{Attribution, UsageHistory};
+use super::barred::{Barred, LocalWriter};
 use super::brakes::Brakes;
 use super::context::StepContext;
 use super::explain::{evidence, merits, situation};
@@ -23,6 +24,7 @@ pub struct Response {
     pub holds: Holds,
     /// The pods that could not be stopped, while they and the shortage last.
     pub unsolved: BTreeMap<PodId, (Signal, String)>,
+    pub barred: Barred,
     failures: Failures,
     relapses: Relapses,
     steer_until_ms: Option<i64>,
@@ -57,6 +59,14 @@ impl Response {
         let may_make_room = !action.is_cause() && outcome.verdict == Verdict::Unanswered;
         if (action.is_touched() || may_make_room) && !was_touched {
             brakes.count_victim(context.node, &action.pod, action.replicas.clone(), &action.makes_room_for, now_ms);
+            if action.is_local_writer() {
+                let writer = LocalWriter {
+                    pod: action.pod.api.clone(),
+                    signal: action.signal,
+                    replicas: action.replicas.clone(),
+                };
+                brakes.local_writers.insert(action.pod.workload().into(), writer);
+            }
         }
         let Some(failure) = EvictionFailure::of(outcome.verdict).filter(|_| outcome.rung == Rung::Evict) else {
             return;
@@ -115,9 +125,8 @@ impl Response {
             }
             Selection::Stop(victim) if self.actions.iter().any(|action| action.pod.id == victim.pod.id) => false,
             Selection::Stop(victim) => {
-                let (is_cache, returns) =
-                    (attribution.cause == Cause::Cache, brakes.returns(&victim.pod, context.now_ms));
-                let mut action = Action::new(context, &breach, &victim, ranking, is_cache, returns);
+                let returns = brakes.returns(&victim.pod, context.now_ms);
+                let mut action = Action::new(context, &breach, &victim, ranking, returns);
                 let replaced = self.actions.extract_if(.., |it| is_replaceable(it));
                 action.holds = replaced.flat_map(|action| action.holds).collect();
                 self.begin(context, &breach, &victim, action)
@@ -141,7 +150,7 @@ impl Response {
             return context.report_once(Happening::WouldAct, resource, Some(pod), || message(verb));
         }
         if evicts {
-            self.steer_until_ms = Some(context.now_ms + context.config.timing.steer_for.as_millis() as i64);
+            self.steer(context);
         }
         self.actions.push(action);
         // A pod that was turned down a moment ago is tried again without another announcement.
@@ -155,6 +164,10 @@ impl Response {
             );
         }
         is_news
+    }
+
+    fn steer(&mut self, context: &StepContext) {
+        self.steer_until_ms = Some(context.now_ms + context.config.timing.steer_for.as_millis() as i64);
     }
 
     /// Ends the actions that are over, and says whether there were any.
@@ -190,11 +203,15 @@ impl Response {
     }
 
     /// Moves every action on.
-    pub fn advance(&mut self, context: &mut StepContext, signals: &BTreeMap<Signal, SignalState>) {
+    pub fn advance(&mut self, context: &mut StepContext, brakes: &mut Brakes, signals: &BTreeMap<Signal, SignalState>) {
         self.actions.iter_mut().for_each(|action| action.advance(context, signals, &self.holds));
         let is_short = |signal| signals[&signal].thresholds.iter().any(|it| it.watched_ms.is_some());
         self.unsolved.retain(|pod, (signal, _)| is_short(*signal) && context.node.is_staying(pod));
-        self.settle(context);
+        let (barred, has_evicted) = self.barred.follow_up(context, &mut brakes.local_writers, signals, &self.failures);
+        if has_evicted {
+            self.steer(context);
+        }
+        self.settle(context, barred);
     }
 
     fn give_up(&mut self, context: &mut StepContext, action: &Action) {
@@ -225,6 +242,17 @@ impl Response {
         if action.signalled_ms.is_some() && !action.is_deleted && action.route != Route::InPlace {
             self.relapses.count_kill(&action.pod.id, resource, now_ms);
         }
+        if action.is_local_writer() {
+            let (pod, written) = (&action.pod, resource.amount(predicted.max(measured)));
+            let state = if relieved { "has gone" } else { "has not gone yet" };
+            let message = format!("{} {state}. The {written} that it wrote stay on its local volume.", pod.api);
+            return context.report(
+                Happening::Ended { relieved, predicted: 0, measured: 0 },
+                resource,
+                Some(pod),
+                message,
+            );
+        }
         let (freed, expected, took) =
             (resource.amount(measured), resource.show(predicted), duration(now_ms - action.started_ms));
         let only = if relieved { "" } else { "only " };
@@ -232,8 +260,8 @@ impl Response {
         context.report(Happening::Ended { relieved, predicted, measured }, resource, Some(&action.pod), message);
     }
 
-    /// Brings the taint and the holds in line with the actions.
-    fn settle(&mut self, context: &mut StepContext) {
+    /// Brings the taint and the holds in line with the actions. Some holds are `wanted` without one.
+    fn settle(&mut self, context: &mut StepContext, mut wanted: HoldSet) {
         let actions = &self.actions;
         self.relapses.follow_up(context, |pod| actions.iter().any(|action| action.pod.id == *pod));
         self.steer_until_ms =
@@ -243,7 +271,6 @@ impl Response {
             // It has to be there before the replacement is scheduled.
             context.commands.insert(0, Command::Steer(self.is_steering));
         }
-        let mut wanted = HoldSet::new();
         for action in actions {
             // Only its own action knows whether a victim may be frozen.
             let is_free = |pod: &PodId| action.pod.id == *pod || actions.iter().all(|other| other.pod.id != *pod);

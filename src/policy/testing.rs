@@ -56,7 +56,8 @@ pub fn sample(node: &NodeState, at_ms: i64) -> UsageHistory {
 }
 
 pub fn growing(pods: &[&str], mib_per_s: i64) -> Attribution {
-    let growth = Growth { per_s: mib_per_s * MIB, is_returning: false, is_minor: false, until_stop: None };
+    let growth =
+        Growth { per_s: mib_per_s * MIB, is_returning: false, is_minor: false, is_local: false, until_stop: None };
     let growers = pods.iter().map(|&pod| (pod.into(), growth)).collect();
     Attribution { cause: Cause::Pods, growers, ..Attribution::default() }
 }

@@ -1,4 +1,4 @@
-//! Dropping page cache when only kubelet's figure is short.
+//! Dropping page cache, and the kernel's cache of names and inodes, when only kubelet's figure is short.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +20,7 @@ struct Trim {
     before: MemoryUsage,
     wanted_bytes: i64,
     ended_ms: Option<i64>,
-    /// How many trims in a row have left its active cache no smaller.
+    /// How many trims in a row have left its cache no smaller.
     fruitless: u32,
     failed: bool,
 }
@@ -83,18 +83,21 @@ impl Trims {
         let pods = node.pods.values().filter(|pod| pod.protection.is_none());
         let pods: Vec<_> = pods.filter_map(|pod| Some((pod, node.memory(&pod.id)?))).collect();
         let over_request = |pod: &Pod, memory: &MemoryUsage| memory.working_set > pod.requests.memory_bytes;
+        let cache = |memory: &MemoryUsage| counted_cache(state.signal, memory);
         let best = (pods.iter())
-            .filter(|(pod, memory)| memory.active_cache >= TRIM_LEAST_STEPS * state.step() && !spent(pod, memory))
-            .max_by_key(|(pod, memory)| (over_request(pod, memory), memory.active_cache))
+            .filter(|(pod, memory)| cache(memory) >= TRIM_LEAST_STEPS * state.step() && !spent(pod, memory))
+            .max_by_key(|(pod, memory)| (over_request(pod, memory), cache(memory)))
             .filter(|(pod, memory)| over_request(pod, memory) || node.protected_is_next(state.signal));
         let Some(&(pod, memory)) = best else { return false };
 
         // Enough to take the signal well out of the range in which it is watched.
-        let wanted_bytes = (2 * state.share(WATCH_PPM) - breach.headroom()).min(memory.active_cache);
+        let wanted_bytes = (2 * state.share(WATCH_PPM) - breach.headroom()).min(cache(&memory));
         let message = |verb: &str| {
-            let (cache, left) = (text::bytes(wanted_bytes), text::bytes(state.reading.available));
+            let (amount, left) = (text::bytes(wanted_bytes), text::bytes(state.reading.available));
+            let kind =
+                if 2 * memory.active_cache >= cache(&memory) { "page cache" } else { "cached file names and inodes" };
             format!(
-                "{verb} {cache} of page cache from {}: {} is down to {left}, but memory is not short.",
+                "{verb} {amount} of {kind} from {}: {} is down to {left}, but memory is not short.",
                 pod.api, state.signal
             )
         };
@@ -106,7 +109,7 @@ impl Trims {
         let last = self
             .0
             .get(&pod.id)
-            .filter(|last| now_ms - last.at_ms < TRIM_PATIENCE_MS && memory.active_cache >= last.before.active_cache);
+            .filter(|last| now_ms - last.at_ms < TRIM_PATIENCE_MS && cache(&memory) >= cache(&last.before));
         let fruitless = last.map_or(0, |last| last.fruitless + 1);
         self.0.insert(
             pod.id.clone(),
@@ -115,5 +118,59 @@ impl Trims {
         // The kernel drops inactive pages first, and those gain nothing.
         context.commands.push(Command::Trim { pod: pod.id.clone(), bytes: wanted_bytes + memory.inactive_cache });
         true
+    }
+}
+
+/// What a trim can take off a signal. Kubelet counts the kernel's memory for the pods, but not for the node.
+fn counted_cache(signal: Signal, memory: &MemoryUsage) -> i64 {
+    if signal == Signal::AllocatableMemory { memory.working_set - memory.resident } else { memory.active_cache }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use crate::model::*;
+    use crate::policy::State;
+    use crate::policy::testing::{CAPACITY, MIB, config, pod, protected};
+
+    #[test]
+    fn reclaimable_slab_is_trimmed_and_is_no_reason_to_evict() {
+        let line = Line {
+            signal: Signal::AllocatableMemory,
+            kind: LineKind::Hard,
+            level: Amount::Absolute(CAPACITY - 1_000 * MIB),
+            grace_ms: 0,
+            minimum_reclaim: None,
+            source: "test".into(),
+        };
+        let pods = vec![Arc::new(pod("probe", 1_000, 0)), Arc::new(protected("cni"))];
+        let (mut state, mut news) = (State::default(), vec![News::Pods(pods), News::KubeletLines(vec![line])]);
+        let (mut slab_bytes, mut trims) = (0, 0);
+        for at_ms in (0..300_000).step_by(100) {
+            slab_bytes += MIB;
+            let usage = |slab_bytes| {
+                let memory =
+                    Some(MemoryUsage { working_set: MIB + slab_bytes, resident: MIB, ..MemoryUsage::default() });
+                CgroupUsage { memory, ..CgroupUsage::default() }
+            };
+            let reading = |used| Reading { at_ms, available: CAPACITY - used, capacity: CAPACITY };
+            let snapshot = Snapshot {
+                at_ms,
+                readings: [(Signal::AllocatableMemory, reading(slab_bytes)), (Signal::RealMemory, reading(0))].into(),
+                census: Some(Arc::new([("probe".into(), usage(slab_bytes)), ("cni".into(), usage(0))].into())),
+                news: std::mem::take(&mut news),
+                ..Snapshot::default()
+            };
+            for command in state.step(&config(Mode::Enforce), &snapshot) {
+                assert!(!matches!(command, Command::Evict { .. }) && slab_bytes < 1_000 * MIB);
+                if let Command::Trim { pod, bytes } = command {
+                    (slab_bytes, trims) = (slab_bytes - bytes, trims + 1);
+                    let (rung, resource, verdict) = (Rung::Trim, Resource::Memory, Verdict::Done);
+                    news.push(News::Outcome(Outcome { rung, pod, resource, verdict, detail: String::new() }));
+                }
+            }
+        }
+        assert!(trims >= 3);
     }
 }

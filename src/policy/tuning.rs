@@ -1,7 +1,7 @@
 //! Every number that the policy goes by, with its reason. A `_PPM` is in millionths of a signal's capacity.
 
 /// Raise it with any change to what the policy decides or keeps, so that a replay knows an earlier policy's recording.
-pub const REVISION: u32 = 2;
+pub const REVISION: u32 = 3;
 
 // Readings.
 
@@ -23,6 +23,11 @@ pub const WATCH_MS: i64 = 12_000;
 pub const WATCH_PPM: i64 = 40_000;
 /// From the first reading that finds a threshold due until a hold has taken effect.
 pub const REACTION_MS: i64 = 30;
+/// The same for a writer to a local volume. Nothing that it writes comes back, so a disk that it takes past the
+/// threshold stays there.
+pub const LOCAL_REACTION_MS: i64 = 1_000;
+/// Such a writer may start again when there is this much room.
+pub const LOCAL_RETURN_PPM: i64 = 20_000;
 /// The least margin above a hard threshold. Kubelet's reading and the guard's differ by nearly this much.
 pub const LEAST_MARGIN_PPM: i64 = 3_000;
 /// On a small node the margin must also hold what the runtime itself takes to stop a pod.
@@ -100,6 +105,8 @@ pub const USAGE_FRESH_MS: i64 = 300;
 
 /// A steady pod makes room, and spare images count, only if that buys this long.
 pub const WORTHWHILE_MS: i64 = 60_000;
+/// A stand-in for pods that grow within their requests must buy this long, which is time enough to evict the next.
+pub const STAND_IN_BUYS_MS: i64 = 2_000;
 /// A pod whose eviction failed goes behind the others for this long. So do all steady pods when the server is silent.
 pub const FAILURE_MS: i64 = 30_000;
 /// The window of `maxVictims`. Kubelet forgets a container's crashes after as long.
@@ -160,7 +167,7 @@ pub const DISK_RELEASE_PAUSE_MS: i64 = 3_000;
 /// Between two requests to evict a pod that kept relapsing while the API server was away, before jitter.
 pub const RELAPSE_RETRY_MS: i64 = 3_000;
 
-// Trims, shields and reports.
+// Trims, shields, reserves and reports.
 
 /// Less cache than this many steps is not worth a trim.
 pub const TRIM_LEAST_STEPS: i64 = 4;
@@ -173,6 +180,17 @@ pub const TRIM_FRUITLESS: u32 = 3;
 pub const TRIM_REST_MS: i64 = 60_000;
 /// A protected pod that caused a shortage of memory stays open to the kernel for this long.
 pub const UNSHIELDED_MS: i64 = 600_000;
+/// All reserves together are at most this part of the node.
+pub const RESERVE_OF_NODE_PERCENT: i64 = 20;
+/// A pod that is reserved its whole limit would be killed there in place of dropping cache.
+pub const RESERVE_OF_LIMIT_PERCENT: i64 = 90;
+/// Room for what a pod reads back or takes before its reserve is next sized.
+pub const RESERVE_SLACK_BYTES: i64 = 4 << 20;
+/// The same two for a node that is under its floor, for this long after something unstoppable was seen to take it
+/// there. Thrashing slows that growth until it no longer shows.
+pub const FULL_RESERVE_OF_NODE_PERCENT: i64 = 40;
+pub const FULL_RESERVE_SLACK_BYTES: i64 = 32 << 20;
+pub const FULL_RESERVE_MS: i64 = 30_000;
 /// A protected pod is reported when it uses this much of its own limit.
 pub const NEAR_OWN_LIMIT_PERCENT: i64 = 90;
 /// A standing condition is repeated this seldom, and said about another pod no sooner than the second figure.
@@ -211,12 +229,15 @@ pub const SETTLE_MS: i64 = 1_000;
 /// How old their figures get while a threshold is watched, and when a decision is near or an action runs.
 pub const WATCHED_USAGE_MS: i64 = 500;
 pub const URGENT_USAGE_MS: i64 = 100;
+/// How often a pod that is to be kept from starting is looked for, and its hold renewed.
+pub const BARRED_SLEEP_MS: i64 = 50;
 /// A decision that is this near is not kept waiting by a new measurement.
 pub const IMMINENT_MS: i64 = 20;
 
 const _: () = {
     // A pod that stops a step short is safe unless it is very fast, and one that stops two steps short always is.
     assert!(LEAST_MARGIN_PPM < STEP_PPM && STEP_PPM < GREATEST_MARGIN_PPM && GREATEST_MARGIN_PPM < 2 * STEP_PPM);
+    assert!(2 * GREATEST_MARGIN_PPM < LOCAL_RETURN_PPM);
     // A pod that starts from a step away is seen to grow before it crosses.
     assert!(MATERIAL_PPM <= STEP_PPM / 2 && SETTLE_PARTS > 2 * MAJOR_PARTS);
     assert!(GREATEST_MARGIN_PPM < WATCH_PPM && WATCH_PPM < NEAR_STEPS * STEP_PPM && WATCH_MS < TREND_MS);

@@ -66,6 +66,7 @@ impl State {
             pods: self.node.pods.len(),
             protected_pods: self.node.pods.values().filter(|pod| pod.protection.is_some()).count(),
             exposed_pods: self.node.pods.values().filter(|pod| pod.is_exposed()).map(|pod| pod.api.clone()).collect(),
+            unreserved_bytes: None,
             signals: self
                 .working
                 .signals

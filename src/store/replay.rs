@@ -50,9 +50,9 @@ impl Changes {
     }
 }
 
-/// The shield is renewed whenever a line comes near, which is no decision about any pod.
+/// Shield and reserve are renewed whenever a line comes near, which is no decision about any pod.
 fn decisions(mut commands: Vec<Command>) -> Vec<Command> {
-    commands.retain(|command| !matches!(command, Command::Shield(_)));
+    commands.retain(|command| !matches!(command, Command::Shield(_) | Command::Reserve(_)));
     commands
 }
 

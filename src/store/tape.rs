@@ -85,6 +85,7 @@ fn weight_bytes(snapshot: &Snapshot) -> usize {
     let news = snapshot.news.iter().map(|news| match news {
         News::Pods(pods) => 1_024 + pods.len() * size_of::<usize>(),
         News::Survey(survey) => survey.pods.len() * (size_of::<DiskUsage>() + 80),
+        News::HostUsage(_, units) => 256 + units.len() * 96,
         _ => 256,
     });
     let census = snapshot.census.as_ref().map_or(0, |census| census.len() * (size_of::<CgroupUsage>() + 32));

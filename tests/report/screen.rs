@@ -35,6 +35,14 @@ fn a_calm_screen_shows_every_resource_and_where_protected_pods_stand() {
 }
 
 #[test]
+fn a_reservation_that_is_too_small_is_advice_and_leaves_the_node_calm() {
+    let mut view = calm();
+    view.unreserved_bytes = Some(300 << 20);
+    let screen = screen(&view, 80, 24);
+    assert!(row(&screen, "Advice").contains("reserves 300Mi too little") && row(&screen, "ip-10").contains("  calm  "));
+}
+
+#[test]
 fn an_alarming_screen_says_what_is_wrong_without_colour() {
     let screen = screen(&alarming(), 80, 24);
     assert!(row(&screen, "Pressure").contains("memory.available is 80Mi below its soft line"));

@@ -68,6 +68,7 @@ pub fn calm() -> View {
         pods: 31,
         protected_pods: 2,
         exposed_pods: Vec::new(),
+        unreserved_bytes: None,
         shortages: Default::default(),
         signals: vec![
             signal(Signal::Memory, 9 * GI, 16 * GI, 0, &[(Hard, 100 * MI)]),
@@ -116,6 +117,7 @@ pub fn alarming() -> View {
     });
     view.problems.insert("api".into(), "The API server has not answered for 40s.".into());
     view.shortages.insert("conntrack".into(), "the conntrack table is 95% full".into());
+    view.unreserved_bytes = Some(300 << 20);
     view.exposed_pods.push(PodRef {
         namespace: "kube-system".into(),
         name: "cilium-x7k2p".into(),

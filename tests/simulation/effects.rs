@@ -14,7 +14,7 @@ impl Node {
     /// Returns the outcome, and when the policy hears of it.
     pub fn obey(&mut self, command: &Command) -> Option<(i64, Outcome)> {
         let (rung, pod, resource, (after_ms, verdict)) = match *command {
-            Command::Report(_) | Command::Shield(_) | Command::Steer(_) => return None,
+            Command::Report(_) | Command::Shield(_) | Command::Reserve(_) | Command::Steer(_) => return None,
             Command::Trim { ref pod, bytes } => {
                 let load = &mut self.tenant_mut(pod).loads[Resource::Memory as usize];
                 load.grown -= bytes.min(load.cached());

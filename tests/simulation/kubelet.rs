@@ -42,12 +42,32 @@ impl Node {
         self.kubelet = Kubelet { next_round_ms, evicting: victim.map(|(pod, _)| pod) };
     }
 
+    fn queue(&self, resource: Resource) -> impl Iterator<Item = (Place, &Tenant)> {
+        self.present().filter(|tenant| !tenant.pod.kubelet_exempt).map(move |tenant| (place(tenant, resource), tenant))
+    }
+
     fn first_in_queue(&self, resource: Resource) -> Option<&Tenant> {
-        self.present().filter(|tenant| !tenant.pod.kubelet_exempt).min_by_key(|tenant| {
-            let load = tenant.load(resource);
-            let excess = load.real() + load.cached() - tenant.pod.requests.of(resource);
-            (excess <= 0 && resource != Resource::Pids, tenant.pod.priority, Reverse(excess))
-        })
+        self.queue(resource).min_by_key(|(place, _)| *place).map(|(_, tenant)| tenant)
+    }
+
+    /// Whether a protected pod is first in the queue, and no pod whose removal would count is ahead of this one. Pods
+    /// that grow may have changed places since they were measured.
+    pub fn stands_in(&self, victim: &Tenant, resource: Resource) -> bool {
+        let (pool, own_place) = (self.pool(resource), place(victim, resource));
+        let is_still = |it: &Tenant| it.load(resource).wanted_ms.is_none_or(|ms| self.now_ms - ms > 3_000);
+        let counts = |it: &Tenant| {
+            let is_large = it.load(resource).real() > (pool.capacity / 400).max(8 << 20);
+            it.pod.protection.is_none() && !it.is_unknown && !it.pod.is_daemon() && !it.life.deleted && is_large
+        };
+        let is_ahead = |(place, it): (Place, &Tenant)| {
+            let is_by_class = (place.0, place.1) < (own_place.0, own_place.1);
+            counts(it) && place < own_place && is_still(it) && (is_by_class || is_still(victim))
+        };
+        let known =
+            self.queue(resource).filter(|(_, it)| !it.is_unknown && (is_still(it) || it.pod.protection.is_some()));
+        pool.kubelet_line.is_some()
+            && known.min_by_key(|(place, _)| *place).is_some_and(|(_, first)| first.pod.protection.is_some())
+            && !self.queue(resource).any(is_ahead)
     }
 
     /// When memory runs out, the OOM killer takes the highest score. Anything else just cannot be had.
@@ -66,6 +86,15 @@ impl Node {
             self.tenant_mut(&pod).kill(now_ms + 1);
         }
     }
+}
+
+/// The lowest goes first.
+type Place = (bool, i32, Reverse<i64>);
+
+fn place(tenant: &Tenant, resource: Resource) -> Place {
+    let load = tenant.load(resource);
+    let excess = load.real() + load.cached() - load.kept() - tenant.pod.requests.of(resource);
+    (excess <= 0 && resource != Resource::Pids, tenant.pod.priority, Reverse(excess))
 }
 
 fn oom_score(tenant: &Tenant, pool: &Pool) -> i64 {

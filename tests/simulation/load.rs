@@ -21,6 +21,8 @@ pub struct Load {
     pub limit: Option<i64>,
     /// Its growth is page cache.
     pub is_cache: bool,
+    /// Its growth is on a local volume, which kubelet does not count and removal does not free.
+    pub is_local: bool,
     pub grown: i64,
     /// When it last tried to grow, whether or not a hold let it.
     pub wanted_ms: Option<i64>,
@@ -55,6 +57,14 @@ impl Load {
 
     pub fn in_cache(self) -> Self {
         Self { is_cache: true, ..self }
+    }
+
+    pub fn on_local_volume(self) -> Self {
+        Self { is_local: true, ..self }
+    }
+
+    pub fn kept(&self) -> i64 {
+        if self.is_local { self.grown } else { 0 }
     }
 
     /// What only removal frees.

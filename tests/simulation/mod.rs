@@ -75,7 +75,7 @@ pub fn run_alone(mut node: Node, seconds: i64) -> Vec<Loss> {
 pub fn run(mut node: Node, config: &Config, seconds: i64) -> Run {
     let (mut state, mut watch) = (State::default(), promises::Watch::default());
     let (mut commands, mut least_headroom) = (Vec::new(), i64::MAX);
-    let mut news = vec![News::KubeletLines(node.kubelet_lines())];
+    let mut news = vec![News::KubeletLines(node.kubelet_lines()), News::SpareImages(node.spare_images.clone())];
     let (mut on_its_way, mut surveying, mut busy_ms) = (Vec::<(i64, News)>::new(), false, 0);
     let fill_bytes_per_s = node.fill_bytes_per_s();
     let has_disk = node.pools.iter().any(|pool| pool.resource.is_on_disk());

@@ -1,5 +1,6 @@
 //! A node whose pods take its resources, with the physics that the lab shows.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use evictguard::model::{PodId, Resource};
@@ -63,6 +64,9 @@ pub struct Loss {
     pub was_cause: bool,
     /// For a pod over its request, the workloads of a higher priority that were growing.
     pub made_room_for: Vec<String>,
+    /// Kubelet would have taken a protected pod, and then this one.
+    pub stood_in: bool,
+    pub was_protected: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -71,6 +75,8 @@ pub struct Node {
     pub api: Api,
     pub sensors: Sensors,
     pub kubelet: Kubelet,
+    /// As the guard is told of them. This kubelet never deletes one.
+    pub spare_images: BTreeMap<String, i64>,
     pub now_ms: i64,
     pub losses: Vec<Loss>,
     /// When kubelet first found its line crossed, or a resource first ran out.
@@ -92,6 +98,7 @@ impl Node {
             api: Api { latency_ms: 50, ..Api::default() },
             sensors: Sensors::default(),
             kubelet: Kubelet::default(),
+            spare_images: BTreeMap::new(),
             now_ms: 0,
             losses: Vec::new(),
             overrun_ms: None,
@@ -175,13 +182,22 @@ impl Node {
     /// Notes who is taking a pod, the first time that they do.
     pub fn lose(&mut self, pod: &PodId, by: Actor, resource: Resource) {
         let victim = self.tenant(pod);
-        if !victim.is_present() || self.losses.iter().any(|loss| loss.pod == *pod && loss.by == by) {
+        // A writer's replacement that never ran has lost nothing.
+        let is_barred = by == Actor::Guard && victim.writes_locally() && victim.life.starts_ms.is_some();
+        if is_barred || !victim.is_present() || self.losses.iter().any(|loss| loss.pod == *pod && loss.by == by) {
             return;
         }
         let over_request = victim.load(resource).real() > victim.pod.requests.of(resource);
         let growers = self.moving().filter(|it| it.pod.priority > victim.pod.priority && self.is_cause(it, resource));
         let made_room_for = growers.filter(|_| over_request).map(|grower| grower.workload().into()).collect();
-        self.losses.push(Loss { pod: pod.clone(), by, was_cause: self.is_cause(victim, resource), made_room_for });
+        self.losses.push(Loss {
+            pod: pod.clone(),
+            by,
+            was_cause: self.is_cause(victim, resource),
+            made_room_for,
+            stood_in: self.stands_in(victim, resource),
+            was_protected: victim.pod.protection.is_some(),
+        });
     }
 
     pub fn delete(&mut self, pod: &PodId, at_ms: i64, grace_s: i64) {
@@ -239,6 +255,9 @@ impl Node {
                 tenant.delete(now_ms, tenant.pod.grace_s);
                 self.pods_changed = true;
             }
+            self.pods_changed |= tenant.is_present() && tenant.try_to_start(now_ms);
+            let left_behind = std::mem::take(&mut tenant.life.left_behind);
+            self.pools.iter_mut().for_each(|pool| pool.host.base += left_behind[pool.resource as usize]);
             if tenant.life.gone && tenant.is_pinned {
                 let replacement = tenant.replacement(number, now_ms + REPLACEMENT_MS);
                 self.tenants.push(replacement);

@@ -18,6 +18,10 @@ pub enum Plot {
     SawTooth,
     /// New pods start before the old ones stop, and the two together stay short.
     Rollout,
+    /// A pod grows and stops short, with a request that would have let it go on.
+    EntitledPlateau,
+    /// A pod writes to a local volume and stops short.
+    LocalPlateau,
     /// One pod or a few grow without end.
     Leak,
     /// More pods do than `maxVictims`.
@@ -32,6 +36,12 @@ pub enum Plot {
     LeakInRollout,
     /// A pod leaks, and comes back to the node whenever it is evicted.
     Pinned,
+    /// A pod writes to a local volume without end, and may come back whenever it is evicted.
+    LocalVolume,
+    /// Pods grow through the line within their requests.
+    Entitled,
+    /// The host takes the node a little past the line, perhaps in one allocation, and stops.
+    HostOvershoot,
     /// A protected pod, an unknown one or the host leaks.
     ForeignLeak,
     /// A pod stops short, and later one of those leaks.
@@ -45,6 +55,7 @@ pub enum Danger {
     Harmless,
     /// Pods that the guard may stop would cross one.
     Stoppable,
+    /// Something else would.
     Foreign,
 }
 
@@ -71,6 +82,11 @@ impl Plot {
             LeakBesideSawTooth,
             LeakInRollout,
             Pinned,
+            EntitledPlateau,
+            LocalPlateau,
+            LocalVolume,
+            Entitled,
+            HostOvershoot,
             ForeignLeak,
             ForeignHandover,
         ]
@@ -79,7 +95,8 @@ impl Plot {
     pub fn danger(self) -> Danger {
         match self {
             Self::Calm | Self::Plateau | Self::Limited | Self::SawTooth | Self::Rollout => Danger::Harmless,
-            Self::ForeignLeak | Self::ForeignHandover => Danger::Foreign,
+            Self::EntitledPlateau | Self::LocalPlateau => Danger::Harmless,
+            Self::Entitled | Self::HostOvershoot | Self::ForeignLeak | Self::ForeignHandover => Danger::Foreign,
             _ => Danger::Stoppable,
         }
     }
@@ -134,6 +151,13 @@ impl Stage<'_> {
         self.tenants.push_mut(tenant)
     }
 
+    fn add_with_request(&mut self, load: Load, request: i64) -> &mut Tenant {
+        let resource = self.pool.resource;
+        let tenant = self.add(Load::default());
+        *tenant = tenant.clone().with(resource, request, load);
+        tenant
+    }
+
     /// Part of what the host had was leaked earlier.
     fn leakers(&mut self, count: i64, wait_ms: i64, per_s: i64) {
         let base = self.share(0.05 / count as f64);
@@ -177,8 +201,39 @@ impl Stage<'_> {
             let adds = stage.runway(per_s, clear);
             (Load::steady(1).then(wait_ms, per_s, adds), wait_ms + adds * 1_000 / per_s)
         };
+        let applies = match plot {
+            Plot::LocalPlateau | Plot::LocalVolume => self.pool.resource.is_on_disk(),
+            _ => matches!(self.pool.resource, Resource::Memory | Resource::Disk),
+        };
         match plot {
             Plot::Limited if self.pool.resource.is_on_disk() => return self.write(Plot::Plateau),
+            Plot::LocalPlateau | Plot::EntitledPlateau if !applies => return self.write(Plot::Plateau),
+            Plot::LocalVolume | Plot::Entitled if !applies => return self.write(Plot::Leak),
+            Plot::EntitledPlateau | Plot::LocalPlateau => {
+                let mut load = stops_short(self).0;
+                load.is_local = plot == Plot::LocalPlateau;
+                self.add_with_request(load, self.pool.capacity);
+            }
+            Plot::LocalVolume => {
+                self.runway(per_s, 0);
+                let (is_pinned, request) = (self.random.bool(), pick(self.random, &[0, self.pool.capacity]));
+                let writer =
+                    self.add_with_request(Load::steady(1).then(wait_ms, per_s, ENDLESS).on_local_volume(), request);
+                *writer = Tenant { is_pinned, ..writer.clone().owned_by("ReplicaSet") };
+            }
+            Plot::Entitled => {
+                let (count, over) = (self.random.i64(1..=3), between(self.random, 0.002, 0.1));
+                let each = (self.runway(per_s, 0) + self.share(over)) / count;
+                for _ in 0..count {
+                    self.add_with_request(Load::steady(1).then(wait_ms, (per_s / count).max(1), each), each + 1);
+                }
+            }
+            Plot::HostOvershoot => {
+                let (per_s, over) =
+                    (pick(self.random, &[per_s, self.pool.capacity]), between(self.random, 0.002, 0.03));
+                let adds = self.runway(per_s, 0) + self.share(over);
+                self.pool.host = Load::steady(self.pool.host.base).then(wait_ms, per_s, adds);
+            }
             Plot::Calm => drop(self.runway(per_s, clear)),
             Plot::Plateau => {
                 let (load, _) = stops_short(self);

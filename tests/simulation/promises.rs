@@ -15,9 +15,11 @@ pub struct Watch {
     /// Each hold, and since when.
     held_ms: BTreeMap<(PodId, HoldKind), i64>,
     shielded: bool,
+    reserved: bool,
     tainted: bool,
     /// The pods that have been picked or held, which was checked then.
     picked: BTreeSet<PodId>,
+    stand_ins: BTreeSet<PodId>,
     /// Each with the first time that it was broken.
     broken: BTreeMap<&'static str, String>,
 }
@@ -37,7 +39,7 @@ impl Watch {
 
     /// The promises that were broken.
     pub fn finish(mut self) -> Vec<String> {
-        if self.shielded || self.tainted || !self.held_ms.is_empty() {
+        if self.shielded || self.reserved || self.tainted || !self.held_ms.is_empty() {
             self.broken.insert("everything is undone", format!("{:?}", self.held_ms));
         }
         self.broken.into_iter().map(|(promise, how)| format!("{promise}: {how}")).collect()
@@ -64,6 +66,10 @@ impl Watch {
                 self.shielded = !pods.is_empty();
                 return Ok(());
             }
+            Command::Reserve(wanted) => {
+                self.reserved = wanted.is_some();
+                return Ok(());
+            }
             Command::Release { pod, kind, .. } => {
                 return keep(self.held_ms.remove(&(pod.clone(), *kind)).is_some(), "only a hold is released");
             }
@@ -79,7 +85,19 @@ impl Watch {
         let has_grown = tenant.loads.iter().any(|load| load.wanted_ms.is_some());
         let is_refused =
             tenant.admission != Admission::Allowed && node.api.hangs_ms.is_empty() && !tenant.pod.is_daemon();
+        let is_barred = tenant.writes_locally() && tenant.pod.idle;
+        keep(
+            !self.stand_ins.contains(pod)
+                || tenant.is_over_request(resource)
+                || matches!(command, Command::Evict { .. } | Command::Trim { .. }),
+            "a pod within its request is only ever evicted",
+        )?;
         match command {
+            Command::Hold { kind: HoldKind::PidsMax, .. } | Command::Evict { .. } | Command::Override { .. }
+                if is_barred =>
+            {
+                return Ok(());
+            }
             Command::Trim { .. } => return Ok(()),
             Command::Hold { .. } => keep(has_grown, "only a pod that grows is held")?,
             Command::Override { .. } | Command::Signal { .. } if !tenant.life.deleted => {
@@ -112,11 +130,14 @@ impl Watch {
         if !tenant.is_running(node.now_ms) {
             return Ok(());
         }
-        let usage = tenant.load(resource).real() + tenant.load(resource).cached();
-        keep(usage > tenant.pod.requests.of(resource), "a pod within its request is never picked")?;
         let max_margin = (pool.capacity as f64 * config.timing.max_margin_percent / 100.0).ceil() as i64;
         let is_near = node.headroom(pool) <= max_margin + 2 * pool.noise;
         keep(is_near || node.tenants().iter().any(|it| it.life.gone), "nothing is done far from a line")?;
+        if node.stands_in(tenant, resource) {
+            self.stand_ins.extend((!tenant.is_over_request(resource)).then(|| pod.clone()));
+            return Ok(());
+        }
+        keep(tenant.is_over_request(resource), "a pod within its request goes only in a protected pod's place")?;
         let mut eligible = node.tenants().iter().filter(|it| it.pod.protection.is_none() && !it.is_unknown);
         keep(
             eligible.any(|it| it.load(resource).wanted_ms.is_some()),

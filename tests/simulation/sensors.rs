@@ -119,10 +119,14 @@ impl Node {
         let usage = |tenant: &Tenant| {
             let partial = random.u8(..100) < self.sensors.partial_percent;
             let seen_percent = if partial { random.i64(10..100) } else { 100 };
-            let [bytes, inodes] =
-                [Resource::Disk, Resource::Inodes].map(|it| tenant.load(it).real() * seen_percent / 100);
-            let space = Space { bytes, inodes };
-            (tenant.pod.id.clone(), DiskUsage { volumes: space, on_nodefs: space, partial, ..DiskUsage::default() })
+            let loads = [Resource::Disk, Resource::Inodes].map(|it| tenant.load(it));
+            let [bytes, inodes] = loads.map(|load| (load.real() - load.kept()) * seen_percent / 100);
+            let (space, kept_on_nodefs) =
+                (Space { bytes, inodes }, Space { bytes: loads[0].kept(), inodes: loads[1].kept() });
+            (
+                tenant.pod.id.clone(),
+                DiskUsage { volumes: space, on_nodefs: space, kept_on_nodefs, partial, ..DiskUsage::default() },
+            )
         };
         Survey {
             started_ms: self.now_ms,

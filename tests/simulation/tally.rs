@@ -42,10 +42,15 @@ impl std::fmt::Display for Share {
 pub struct Tally {
     pub broken_promises: Vec<String>,
     /// Histories in which the guard removed a pod that was neither a cause, nor one that kubelet alone would have
-    /// taken, nor the one that makes room for a more important grower.
+    /// taken, nor the one that makes room for a more important grower, nor a stand-in for a protected pod that kubelet
+    /// alone would have taken.
     pub wrong: Share,
     /// Histories in which a steady pod made room.
     pub made_room: Share,
+    /// Histories with a cause that the guard may not stop, in which kubelet evicted a protected pod: with the guard,
+    /// and alone.
+    pub protected_lost: Share,
+    pub protected_lost_alone: Share,
     /// Histories in which no line would have been crossed, that lost a pod.
     pub needless: Share,
     /// The same for those that come near a line, by how far short they stop at most.
@@ -67,10 +72,13 @@ pub struct Tally {
 /// The guard's victims that were not a cause: those that made room, and those that it had no right to.
 pub fn steady_victims<'a>(run: &'a Run, alone: &[Loss]) -> (Vec<&'a PodId>, Vec<&'a PodId>) {
     let (mut made_room, mut wrong, mut served) = (Vec::new(), Vec::new(), BTreeSet::new());
-    for loss in run.victims().filter(|loss| !loss.was_cause) {
+    let mut losses: Vec<_> = run.victims().filter(|loss| !loss.was_cause).collect();
+    // Each grower is owed one. A victim that could have gone for several takes one that the others leave.
+    losses.sort_by_key(|loss| loss.made_room_for.len());
+    for loss in losses {
         if loss.made_room_for.iter().any(|grower| served.insert(grower)) {
             made_room.push(&loss.pod);
-        } else if !alone.iter().any(|taken| taken.pod == loss.pod) {
+        } else if !alone.iter().any(|taken| taken.pod == loss.pod || (loss.stood_in && taken.was_protected)) {
             wrong.push(&loss.pod);
         }
     }
@@ -85,16 +93,22 @@ impl Tally {
         self.made_room.count(seed, !made_room.is_empty());
         let is_unreachable = history.node.moving().any(|tenant| tenant.is_unreachable);
         let is_refused = history.node.moving().any(|tenant| tenant.admission != Admission::Allowed);
+        let returns_to_local_volume = history.node.moving().any(|tenant| tenant.is_pinned && tenant.writes_locally());
         let is_hindered = match (config.mode, &history.node.api.hangs_ms) {
             // Only a hold is left, and that has a deadline.
             (Mode::Enforce, hangs_ms) => is_unreachable && hangs_ms.end > LONGEST_HOLD_MS,
-            (_, hangs_ms) => is_refused || !hangs_ms.is_empty(),
+            (_, hangs_ms) => is_refused || returns_to_local_volume || !hangs_ms.is_empty(),
         };
         match history.danger() {
             Danger::Harmless => self.count_harmless(seed, history, run),
             Danger::Stoppable if !is_hindered => self.count_leak(seed, history, config, run, alone),
             Danger::Stoppable => self.late_when_hindered.count(seed, run.is_late()),
-            Danger::Foreign => {}
+            Danger::Foreign => {
+                let takes_protected =
+                    |losses: &[Loss]| losses.iter().any(|it| it.by == Actor::Kubelet && it.was_protected);
+                self.protected_lost.count(seed, takes_protected(&run.node.losses));
+                self.protected_lost_alone.count(seed, takes_protected(alone));
+            }
         }
     }
 

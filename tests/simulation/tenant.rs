@@ -11,6 +11,7 @@ use super::Load;
 pub const IGNORES_SIGTERM_MS: i64 = 600_000;
 /// The runtime always leaves this long between SIGTERM and SIGKILL.
 const SHORTEST_GRACE_MS: i64 = 2_000;
+const START_MS: i64 = 1_000;
 const FIRST_BACK_OFF_MS: i64 = 10_000;
 const LONGEST_BACK_OFF_MS: i64 = 300_000;
 
@@ -71,6 +72,10 @@ pub struct Life {
     restarts: u32,
     /// It was killed before it had had its `shutdown_ms`.
     pub cut_short: bool,
+    /// When kubelet tries to start its containers, if they have not started yet.
+    pub starts_ms: Option<i64>,
+    /// On local volumes, by resource, until the node has taken it over.
+    pub left_behind: [i64; 4],
 }
 
 impl Tenant {
@@ -119,7 +124,27 @@ impl Tenant {
     }
 
     pub fn is_running(&self, now_ms: i64) -> bool {
-        self.is_present() && now_ms >= self.life.restarts_ms
+        self.is_present() && now_ms >= self.life.restarts_ms && self.life.starts_ms.is_none()
+    }
+
+    pub fn writes_locally(&self) -> bool {
+        self.loads.iter().any(|load| load.is_local)
+    }
+
+    /// No request covers a local volume.
+    pub fn is_over_request(&self, resource: Resource) -> bool {
+        let load = self.load(resource);
+        load.kept() > 0 || load.real() + load.cached() > self.pod.requests.of(resource)
+    }
+
+    /// A pod that may have no new tasks cannot start. Says whether it has just done so.
+    pub fn try_to_start(&mut self, now_ms: i64) -> bool {
+        let starts = self.life.starts_ms.take_if(|at_ms| *at_ms <= now_ms && !self.holds.no_new_tasks).is_some();
+        if starts {
+            Arc::make_mut(&mut self.pod).idle = false;
+            self.loads.iter_mut().for_each(|load| load.start_at(now_ms));
+        }
+        starts
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -205,9 +230,10 @@ impl Tenant {
         life.gone = life.deleted || !self.pod.restarts;
         life.restarts_ms = at_ms + (FIRST_BACK_OFF_MS << life.restarts.min(5)).min(LONGEST_BACK_OFF_MS);
         (life.sigterm_ms, life.sigkill_ms, life.stopping_ms, life.restarts) = (None, None, 0, life.restarts + 1);
-        for (load, resource) in self.loads.iter_mut().zip(Resource::ALL) {
+        for (load, &resource) in self.loads.iter_mut().zip(Resource::ALL) {
             load.start_at(life.restarts_ms);
             if life.gone || !resource.is_on_disk() {
+                life.left_behind[resource as usize] = load.kept();
                 (load.grown, load.base) = (0, (load.base + 7) / 8);
             }
         }
@@ -218,8 +244,9 @@ impl Tenant {
         let mut pod = Pod { deleted_by_unix_ms: None, ..Pod::clone(&self.pod) };
         pod.api.name = format!("replacement-{number}");
         (pod.id, pod.api.uid) = (pod.api.name.as_str().into(), pod.api.name.clone());
-        let (holds, life) = Default::default();
-        Self { pod: Arc::new(pod), arrives_ms: Some(at_ms), holds, life, ..self.clone() }
+        pod.idle = true;
+        let life = Life { starts_ms: Some(at_ms + START_MS), ..Life::default() };
+        Self { pod: Arc::new(pod), arrives_ms: Some(at_ms), holds: Holds::default(), life, ..self.clone() }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Plain files stand in for the kernel's, and the only processes signalled are the tests' own children.
 
 mod hold;
+mod reserve;
 mod undoing;
 
 use std::fs;
@@ -164,4 +165,16 @@ fn init_is_found_among_thousands_of_processes_and_in_a_cgroup_of_its_own() {
     node.set_pending(10, 0, 1 << 36);
     assert!(signal::is_pending(&node.target));
     assert_eq!(members::oldest(&node.target.workloads()[0]), [100_000, 100_001, 100_002, 100_003, 10]);
+}
+
+#[test]
+fn a_pod_has_exited_only_if_it_is_being_deleted_and_its_known_containers_have_gone() {
+    let node = Node::new(1, 2);
+    let has_exited = |ids: &[&str], deleted_by_unix_ms| {
+        let pod =
+            Pod { container_ids: ids.iter().map(|&id| id.into()).collect(), deleted_by_unix_ms, ..Pod::default() };
+        Target { pod: Arc::new(pod), ..node.target.clone() }.has_exited()
+    };
+    assert!(has_exited(&["exited"], Some(0)));
+    assert!(!has_exited(&["exited"], None) && !has_exited(&["work"], Some(0)) && !has_exited(&[], Some(0)));
 }

@@ -7,11 +7,13 @@ use sd_notify::NotifyState;
 
 use super::Guard;
 use crate::act::probe;
-use crate::model::{EXPOSED_REMEDY, Mode, News, Pod, Rung, Signal, Snapshot};
+use crate::model::{EXPOSED_REMEDY, Mode, News, Pod, Rung, Signal, Snapshot, unreserved_advice};
 
 const PAUSE_FILE_EVERY_MS: i64 = 1_000;
 /// systemd hears that the guard is up once it knows its pods, or after this long without them.
 const START_PATIENCE_MS: i64 = 3_000;
+/// The host's usage drifts by as much from one minute to the next.
+const LEAST_UNRESERVED_BYTES: i64 = 32 << 20;
 
 #[derive(Default)]
 pub struct Pause {
@@ -19,6 +21,15 @@ pub struct Pause {
     by_file: bool,
     file_checked_ms: Option<i64>,
     told: bool,
+}
+
+/// The memory that kubelet sets aside for the host.
+#[derive(Default)]
+pub struct Reservation {
+    /// `None` until kubelet has been found.
+    pub reserved_bytes: Option<i64>,
+    pub short_by_bytes: Option<i64>,
+    is_logged: bool,
 }
 
 impl Guard {
@@ -70,6 +81,18 @@ impl Guard {
             tracing::warn!("kubelet may evict networking pods: {}; {EXPOSED_REMEDY}", names.join(", "));
         }
         self.exposed = exposed().map(|pod| pod.workload().to_owned()).collect();
+    }
+
+    /// Says once that kubelet reserves less memory than the host uses. That takes the pods' cgroups to tell.
+    pub(super) fn check_reservation(&mut self) {
+        let used_bytes = self.state.host_share(Signal::RealMemory).filter(|_| self.sampler.cgroups.parent.is_some());
+        let short_by = used_bytes.zip(self.reservation.reserved_bytes).map(|(used, reserved)| used - reserved);
+        self.reservation.short_by_bytes = short_by.filter(|&bytes| bytes >= LEAST_UNRESERVED_BYTES);
+        if let Some(bytes) = self.reservation.short_by_bytes
+            && !std::mem::replace(&mut self.reservation.is_logged, true)
+        {
+            tracing::warn!("{}", unreserved_advice(bytes));
+        }
     }
 
     /// Says when the guard is blind.

@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use sd_notify::NotifyState;
 
-use self::checks::Pause;
+use self::checks::{Pause, Reservation};
 use super::dispatch::Hands;
 use super::messages::{Inbox, Message};
 use super::problems::Problems;
-use super::workers::{Gauger, Scribe, Walker};
+use super::workers::{Gauger, KernelJob, Scribe, Walker};
 use super::{Shared, harden};
 use crate::config::Config;
 use crate::kubelet::Settings;
@@ -53,6 +53,7 @@ pub struct Guard {
     /// Why each rung is unavailable, and what that was found from. `None` calls for a new look.
     rungs: Option<(Cgroups, BTreeMap<Rung, String>)>,
     pause: Pause,
+    reservation: Reservation,
     saved_brakes: Brakes,
     knows_pods: bool,
     /// The exposed workloads that have been logged.
@@ -93,6 +94,7 @@ impl Guard {
             api_rungs: BTreeMap::new(),
             rungs: None,
             pause: Pause::default(),
+            reservation: Reservation::default(),
             knows_pods: false,
             exposed: BTreeSet::new(),
             watch_down_ms: None,
@@ -108,6 +110,7 @@ impl Guard {
         self.problems.set("hardening", harden::harden());
         self.hands.rehearse();
         tracing::debug!("memory can fill at {}/s", crate::model::text::bytes(self.fill_bytes_per_s));
+        self.news.push(News::Watermark(self.sampler.watermark_bytes()));
         let mut pace = self.turn();
         while self.wait(inbox, pace).into_iter().chain(inbox.waiting()).all(|message| self.hear(message)) {
             pace = self.turn();
@@ -170,15 +173,17 @@ impl Guard {
             Message::Kubelet(settings) => {
                 self.sampler.relocate(Some(&settings.cgroup_root));
                 self.news.push(News::KubeletLines(settings.lines()));
+                self.reservation.reserved_bytes = Some(settings.reserved_memory_bytes());
                 self.kubelet = settings;
             }
             Message::Filesystems(filesystems) => self.filesystems = Some(filesystems),
             Message::LinkedContainers(ids) => self.hands.linked_containers = Arc::new(ids),
+            Message::NodeServices(cgroups) => self.hands.changes.ask(KernelJob::NodeServices(cgroups)),
             Message::NodeName(node) => self.node = node,
             Message::PausedByAnnotation(paused) => self.pause.by_annotation = paused,
             Message::ApiRungs(rungs) => (self.api_rungs, self.rungs) = (rungs, None),
-            Message::ShieldJournal(result) => {
-                self.hands.changes.note_journal(Rung::Shield, result);
+            Message::KernelJournals(result) => {
+                self.hands.changes.note_kernel_journals(result);
                 self.rungs = None;
             }
             Message::Shortage(shortage, sentence) => drop(self.shortages.set(shortage.name(), sentence)),
@@ -229,8 +234,12 @@ impl Guard {
         outcomes.into_iter().for_each(|outcome| self.take_news(News::Outcome(outcome)));
 
         self.time_reactions(&commands);
+        if snapshot.census.is_some() || snapshot.news.iter().any(|news| matches!(news, News::Survey(_))) {
+            self.hands.follow_up_measurement(&self.state, &self.sampler, at_ms);
+            self.check_reservation();
+        }
         self.problems.set("undo-holds", self.hands.changes.holds.problem());
-        self.problems.set("unsolved", self.state.unsolved().map(str::to_owned));
+        self.problems.set("unsolved", self.state.unsolved());
         self.check_sight(&snapshot);
         self.keep_records(snapshot, commands);
         if view_wanted.is_some() {

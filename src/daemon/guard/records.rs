@@ -44,12 +44,14 @@ impl Guard {
             Rung::ALL.iter().filter(|rung| config.mode.allows(**rung)).map(|&rung| (rung, reason(rung))).collect();
         let (problems, shortages, unix_ms) = (self.problems.all(), self.shortages.all(), clock::unix_ms());
         let pods_age_ms = self.knows_pods.then(|| self.watch_down_ms.map_or(0, |down_ms| at_ms - down_ms));
+        let unreserved_bytes = self.reservation.short_by_bytes;
         self.shared.board.publish(Box::new(move |detail| {
             let (node, rungs, problems) = (node.clone(), rungs.clone(), problems.clone());
             let recent = recent.iter().filter(|_| detail == Detail::All).map(|report| Report::clone(report)).collect();
             let mut view = View {
                 node,
                 unix_ms,
+                unreserved_bytes,
                 rungs,
                 recent,
                 problems,

@@ -1,5 +1,6 @@
 //! The threads that wait on disks and on the kernel, so that the guard never does.
 
+mod file_watch;
 mod gauger;
 mod kernel;
 mod scribe;

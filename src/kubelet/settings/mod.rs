@@ -81,6 +81,12 @@ impl Settings {
         self.hugepage_aware_eviction.unwrap_or(version >= crate::model::KubeletVersion(37))
     }
 
+    /// What kubelet sets aside for itself and the rest of the host.
+    pub fn reserved_memory_bytes(&self) -> i64 {
+        let each = [&self.kube_reserved, &self.system_reserved].map(|reserved| reserved.get("memory")?.value());
+        each.into_iter().flatten().fold(0, i64::saturating_add)
+    }
+
     /// Fails on thresholds that kubelet would refuse to start with.
     pub fn merge(inputs: &Inputs) -> Result<Self> {
         let (merged, flags, default) = (Merged::of(inputs)?, &inputs.flags, Self::default());

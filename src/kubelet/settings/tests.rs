@@ -243,3 +243,10 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn memory_is_reserved_for_the_host_by_both_settings_together() {
+    let reserved = |config| merge(Some(config), &[], "").unwrap().reserved_memory_bytes();
+    assert_eq!(reserved("kubeReserved: {memory: 1Gi}\nsystemReserved: {memory: 512Mi}"), 1_536 << 20);
+    assert_eq!(reserved("kubeReserved: {cpu: '1'}"), 0);
+}

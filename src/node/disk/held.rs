@@ -24,7 +24,6 @@ const DELETED: &[u8] = b" (deleted)";
 /// Half of the room is kept for large files, so that one pod's many small ones hide nothing that matters.
 const MAX_FILES: usize = 14_336;
 const LARGE_BYTES: i64 = 1 << 20;
-const MAX_MOUNTINFO_BYTES: u64 = 256 << 10;
 
 struct Holding {
     pod: PodId,
@@ -161,7 +160,7 @@ struct Process {
 impl Process {
     fn mounts(&mut self) -> io::Result<&Mounts> {
         let known = self.mounts.take();
-        let mounts = known.map_or_else(|| Mounts::read(&self.dir.join("mountinfo"), MAX_MOUNTINFO_BYTES), Ok)?;
+        let mounts = known.map_or_else(|| Mounts::of_process(&self.dir), Ok)?;
         Ok(self.mounts.insert(mounts))
     }
 

@@ -7,6 +7,7 @@ mod containers;
 mod filesystems;
 mod held;
 mod layers;
+mod local;
 pub(super) mod mounts;
 mod pace;
 mod runtime;

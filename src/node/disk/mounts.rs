@@ -20,6 +20,19 @@ pub fn parse_device(text: &[u8], radix: u32) -> Option<Device> {
     Some(rustix::fs::makedev(u32::from_str_radix(major, radix).ok()?, u32::from_str_radix(minor, radix).ok()?))
 }
 
+/// A directory by its place on its filesystem, which is the same through every mount.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Source {
+    pub device: Device,
+    pub dir: PathBuf,
+}
+
+impl Source {
+    pub fn holds(&self, other: &Self) -> bool {
+        self.device == other.device && other.dir.starts_with(&self.dir)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mount {
     pub id: u64,
@@ -27,6 +40,7 @@ pub struct Mount {
     /// The directory of the filesystem that is mounted here: `/`, unless this is a bind mount.
     pub source_dir: PathBuf,
     pub point: PathBuf,
+    pub read_only: bool,
     /// A server or a process answers for it, and may never answer.
     pub remote: bool,
     /// An overlay's writable directory.
@@ -42,12 +56,22 @@ impl Mount {
         let id = str::from_utf8(fields.next()?).ok()?.parse().ok()?;
         let device = parse_device(fields.nth(1)?, 10)?;
         let (source_dir, point) = (unescape(fields.next()?), unescape(fields.next()?));
+        let read_only = fields.next()?.starts_with(b"ro");
         fields.find(|field| field == b"-")?;
         let kind = fields.next()?;
         let options = fields.nth(1).filter(|_| kind == b"overlay").unwrap_or_default();
         let upper_dir = options.split(|&byte| byte == b',').find_map(|option| option.strip_prefix(b"upperdir="));
         let remote = REMOTE.iter().any(|prefix| kind.starts_with(prefix.as_bytes()));
-        Some(Self { id, device, source_dir, point, remote, upper_dir: upper_dir.map(unescape) })
+        Some(Self { id, device, source_dir, point, read_only, remote, upper_dir: upper_dir.map(unescape) })
+    }
+
+    pub fn source(&self) -> Source {
+        Source { device: self.device, dir: self.source_dir.clone() }
+    }
+
+    /// Whether it is where kubelet mounts a local PersistentVolume for a pod.
+    pub fn is_local_volume(&self) -> bool {
+        self.point.parent().is_some_and(|dir| dir.ends_with("volumes/kubernetes.io~local-volume"))
     }
 
     /// The id of the Kubernetes container or sandbox whose root containerd mounted here.
@@ -79,6 +103,11 @@ impl Mounts {
         Self::read(&root.join("/proc/1/mountinfo"), u64::MAX).unwrap_or_default()
     }
 
+    /// `dir` is the process's in `/proc`. A tenant can make its own table long.
+    pub fn of_process(dir: &Path) -> io::Result<Self> {
+        Self::read(&dir.join("mountinfo"), 256 << 10)
+    }
+
     pub fn read(mountinfo: &Path, max_bytes: u64) -> io::Result<Self> {
         let mut mounts = BTreeMap::new();
         for line in BufReader::new(File::open(mountinfo)?.take(max_bytes)).split(b'\n') {
@@ -97,6 +126,18 @@ impl Mounts {
 
     pub fn holding(&self, path: &Path) -> Option<&Mount> {
         path.ancestors().find_map(|point| self.at(point))
+    }
+
+    pub fn source_of(&self, path: &Path) -> Option<Source> {
+        let mount = self.holding(path)?;
+        Some(Source { device: mount.device, dir: mount.source_dir.join(path.strip_prefix(&mount.point).ok()?) })
+    }
+
+    /// The shortest path that leads to it.
+    pub fn path_of(&self, source: &Source) -> Option<PathBuf> {
+        let mounts = self.iter().filter(|mount| mount.device == source.device);
+        let paths = mounts.filter_map(|mount| Some(mount.point.join(source.dir.strip_prefix(&mount.source_dir).ok()?)));
+        paths.filter(|path| self.source_of(path).as_ref() == Some(source)).min_by_key(|path| path.components().count())
     }
 
     /// The mount points strictly below a directory, relative to it.

@@ -69,6 +69,11 @@ impl<'a> Pace<'a> {
         self.start(share.min(self.limits.pod).max(self.limits.least));
     }
 
+    /// Local volumes can be of any size, so they get a pod's whole time only once they are known to grow.
+    pub fn start_volumes(&mut self, is_growing: bool) {
+        if is_growing { self.start_walks() } else { self.start(4 * self.limits.least) }
+    }
+
     fn start(&mut self, allowance: Duration) {
         (self.task_started, self.allowance, self.spent) = (self.worked(), allowance, Spent::Little);
     }

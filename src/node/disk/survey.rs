@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::Filesystems;
 use super::held::{Held, Search};
 use super::layers::Layers;
+use super::local::{LocalVolumes, Scan};
 use super::mounts::Device;
 use super::pace::{Limits, Pace};
 use super::tally::Tally;
@@ -38,6 +39,7 @@ pub struct Surveyor {
     pub(super) limits: Limits,
     hurry: Arc<AtomicBool>,
     layers: Layers,
+    local: LocalVolumes,
     last: BTreeMap<PodId, DiskUsage>,
 }
 
@@ -48,6 +50,7 @@ impl Surveyor {
             limits: Limits::default(),
             hurry: Arc::default(),
             layers: Layers::default(),
+            local: LocalVolumes::default(),
             last: BTreeMap::new(),
         }
     }
@@ -72,6 +75,8 @@ impl Surveyor {
         self.layers.refresh(&self.root, &inventory.mounts, filesystems.layers_dir(), inventory.containers());
 
         let mut buffer = vec![MaybeUninit::uninit(); BUFFER_BYTES];
+        let scan = Scan { root: &self.root, filesystems, host_mounts: &inventory.mounts, cgroups, wanted };
+        self.local.survey(&scan, &mut pace, &mut buffer);
         let mut held = Held::default();
         let mut pods = BTreeMap::new();
         for pod in self.slowest_first(&inventory) {
@@ -87,6 +92,12 @@ impl Surveyor {
         }
         for (pod, device, space) in held.charges() {
             pods.entry(pod.clone()).and_modify(|usage| charge(usage, filesystems, Some(device), space));
+        }
+        for (pod, device, space) in self.local.charges() {
+            let is_nodefs = Some(device) == filesystems.device(Filesystem::Node);
+            pods.entry(pod.clone()).and_modify(|it| {
+                *(if is_nodefs { &mut it.kept_on_nodefs } else { &mut it.kept_on_layer_device }) = space
+            });
         }
         if wanted == Wanted::InodesOnly {
             pods.iter_mut().for_each(|(pod, usage)| carry_bytes_over(usage, self.last.get(pod).copied()));

@@ -64,7 +64,7 @@ impl KillLevel {
         }
     }
 
-    /// Starts again with a part of what is left, for containers that will restart with their files still there.
+    /// Starts again with a part of what is left, for a writer whose files will still be there when it has been stopped.
     pub fn ration(&mut self) {
         let left = self.left[0] + self.kept_back;
         self.room = left / RATION_PARTS;

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use self::kill_level::KillLevel;
 pub use self::phase::{Phase, Route};
 use self::relief::Relief;
-use super::attribution::{Attribution, Cause, Growth, UsageHistory};
+use super::attribution::{Attribution, Cause, Counted, Growth, UsageHistory};
 use super::context::StepContext;
 use super::holds::{HoldSet, Holds};
 use super::selection::{Candidate, Ranking};
@@ -26,8 +26,10 @@ use crate::model::{Command, HoldKind, LineKind, Pod, PodId, Resource, Rung, Sign
 pub struct Action {
     pub pod: Arc<Pod>,
     pub signal: Signal,
-    /// The workloads that a steady victim makes room for. A victim with none is itself the cause.
+    /// The workloads that a victim makes room for. A victim with none is itself the cause.
     pub makes_room_for: Vec<String>,
+    /// It goes in a protected pod's place, and is only ever evicted.
+    is_stand_in: bool,
     /// The pods of its workload when it was picked. Any later one is a replacement.
     pub replicas: BTreeSet<String>,
     pub started_ms: i64,
@@ -62,29 +64,21 @@ pub enum Ending {
 
 impl Action {
     /// `returns` is how often the victim's workload has come straight back to the node.
-    pub fn new(
-        context: &StepContext,
-        breach: &Breach,
-        victim: &Candidate,
-        ranking: &Ranking,
-        is_cache: bool,
-        returns: u32,
-    ) -> Self {
+    pub fn new(context: &StepContext, breach: &Breach, victim: &Candidate, ranking: &Ranking, returns: u32) -> Self {
         let (pod, now_ms) = (victim.pod.clone(), context.now_ms);
-        let can_hurry = !breach.is_soft() && context.counts_on(Rung::Signal);
+        let is_stand_in = victim.stands_in_for.is_some();
+        let can_hurry = !breach.is_soft() && !is_stand_in && context.counts_on(Rung::Signal);
+        let growers = ranking.growers().filter(|_| !victim.is_growing() && !is_stand_in);
         // A termination cannot be hurried later without a signal, so it has to fit into the room that is left.
-        let fits_s = if can_hurry || breach.is_soft() || context.has_brake() {
+        let fits_s = if can_hurry || breach.is_soft() || (context.has_brake() && !is_stand_in) {
             i64::MAX
         } else {
             (breach.left_ms() - EVICTION_MS) / 1_000
         };
         let mut action = Self {
             signal: breach.signal(),
-            makes_room_for: ranking
-                .growers()
-                .filter(|_| !victim.is_growing())
-                .map(|grower| grower.workload().into())
-                .collect(),
+            makes_room_for: growers.chain(victim.stands_in_for.as_deref()).map(|it| it.workload().into()).collect(),
+            is_stand_in,
             replicas: context.node.replicas(&pod),
             started_ms: now_ms,
             route: Route::Evict,
@@ -97,11 +91,11 @@ impl Action {
             signal_again_ms: None,
             kill_levels: Vec::new(),
             holds: HoldSet::new(),
-            relief: Relief::new(victim.frees(), is_cache, now_ms),
+            relief: Relief::new(victim.frees(), victim.counted, now_ms),
             pod,
         };
         // Evicted, such a pod would be back at once. Restarted in place, kubelet's back-off paces it.
-        let is_pinned = victim.is_growing() && returns >= PINNED_AFTER_EVICTIONS && context.counts_on(Rung::Override);
+        let is_pinned = action.is_cause() && returns >= PINNED_AFTER_EVICTIONS && context.counts_on(Rung::Override);
         let restarts = can_hurry && action.pod.restarts && context.node.kill_frees(&action.pod.id, action.resource());
         if action.is_deleted {
             action.enter(Phase::Stopping, now_ms);
@@ -126,7 +120,11 @@ impl Action {
         for threshold in breach.state.thresholds.iter().filter(|it| !breach.is_soft() && it.kind != LineKind::Soft) {
             let is_same = |it: &KillLevel| (it.signal, it.kind) == (breach.signal(), threshold.kind);
             let index = self.kill_levels.iter().position(is_same).unwrap_or_else(|| {
-                self.kill_levels.push(KillLevel::new(&Breach::at(breach.state, threshold)));
+                let mut level = KillLevel::new(&Breach::at(breach.state, threshold));
+                if self.is_local_writer() {
+                    level.ration();
+                }
+                self.kill_levels.push(level);
                 self.kill_levels.len() - 1
             });
             self.kill_levels[index].growers.clone_from(&growers);
@@ -139,6 +137,14 @@ impl Action {
 
     pub fn is_cause(&self) -> bool {
         self.makes_room_for.is_empty()
+    }
+
+    pub fn is_local_writer(&self) -> bool {
+        self.relief.counted == Counted::WithLocal
+    }
+
+    fn may_signal(&self, context: &StepContext) -> bool {
+        context.may(Rung::Signal) && !self.is_stand_in
     }
 
     pub fn is_touched(&self) -> bool {
@@ -159,7 +165,11 @@ impl Action {
 
     /// What the victim has yet to give back, for as long as that can be believed.
     pub fn relief_on_its_way(&self) -> i64 {
-        if matches!(self.phase, Phase::Refused | Phase::Unanswered) { 0 } else { self.relief.usage }
+        if self.is_local_writer() || matches!(self.phase, Phase::Refused | Phase::Unanswered) {
+            0
+        } else {
+            self.relief.usage
+        }
     }
 
     /// Measures the victim, and says how the action ends if it does.
@@ -234,7 +244,7 @@ impl Action {
     /// A frozen pod cannot shut down, so a victim is thawed once it has been told to. One that then grows on and cannot
     /// be killed is frozen again, until kubelet kills it.
     fn thaw_victim(&mut self, context: &StepContext, holds: &Holds) {
-        let is_signal_missing = self.signal_again_ms.is_some() || !context.may(Rung::Signal);
+        let is_signal_missing = self.signal_again_ms.is_some() || !self.may_signal(context);
         let is_needed = holds.has(&self.pod.id, HoldKind::Freeze) || self.is_urgent(false);
         let stays_frozen = match self.phase {
             Phase::Stopping => self.signal_again_ms.is_some() && holds.has(&self.pod.id, HoldKind::Freeze),

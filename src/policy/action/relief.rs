@@ -3,29 +3,28 @@
 use serde::{Deserialize, Serialize};
 
 use crate::model::PodId;
-use crate::policy::attribution::UsageHistory;
+use crate::policy::attribution::{Counted, UsageHistory};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Relief {
     pub predicted: i64,
     pub usage: i64,
     peak: i64,
-    /// It was picked for its page cache, so that counts as its usage.
-    is_cache: bool,
+    pub counted: Counted,
     pub measured_ms: i64,
     pub grew_ms: i64,
     fell_ms: i64,
 }
 
 impl Relief {
-    pub fn new(predicted: i64, is_cache: bool, now_ms: i64) -> Self {
+    pub fn new(predicted: i64, counted: Counted, now_ms: i64) -> Self {
         let (usage, peak) = (predicted, predicted);
-        Self { predicted, usage, peak, is_cache, measured_ms: now_ms, grew_ms: now_ms, fell_ms: now_ms }
+        Self { predicted, usage, peak, counted, measured_ms: now_ms, grew_ms: now_ms, fell_ms: now_ms }
     }
 
     pub fn measure(&mut self, history: &UsageHistory, pod: &PodId) {
         let Some(sample) = history.latest().filter(|sample| sample.at_ms > self.measured_ms) else { return };
-        let Some(usage) = sample.of(pod).map(|usage| if self.is_cache { usage.counted } else { usage.real }) else {
+        let Some(usage) = sample.of(pod).map(|usage| self.counted.of(&usage)) else {
             return;
         };
         self.measured_ms = sample.at_ms;

@@ -20,7 +20,7 @@ fn bench(victim: Pod, disabled_rungs: &[Rung]) -> Bench {
     let (node, state) = (node(&[(victim, 5_000)]), fallen(signal(LineKind::Floor, 200), 400, 198));
     let (breach, attribution) = (state.breach().unwrap(), growing(&["leak"], 400));
     let ranking = rank(&node, &state, Some(breach.threshold), &sample(&node, START_MS), &attribution);
-    let new = |context: &mut StepContext| Action::new(context, &breach, &ranking.order[0], &ranking, false, 0);
+    let new = |context: &mut StepContext| Action::new(context, &breach, &ranking.order[0], &ranking, 0);
     let mut action = in_context(&config, &node, START_MS, new).0;
     action.add_thresholds(&breach, &attribution, &ranking);
     Bench { config, node, signals: [(state.signal, state)].into(), holds: Holds::default(), action }

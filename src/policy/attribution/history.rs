@@ -69,6 +69,14 @@ impl UsageHistory {
         self.reading(pod, 0).map(|(_, usage)| usage)
     }
 
+    /// What every pod uses, known or not.
+    pub fn usages(&self) -> impl Iterator<Item = (&PodId, Usage)> {
+        self.latest()
+            .into_iter()
+            .flat_map(|latest| latest.pods.iter())
+            .filter_map(|(pod, usage)| Some((pod, (*usage)?)))
+    }
+
     /// How far the pod is below a peak that it has been well below since, if it is no more than `slack` above that.
     pub fn until_former_peak(&self, pod: &PodId, slack: i64) -> Option<i64> {
         let Usage { real, former_peak, .. } = self.usage(pod)?;
@@ -95,6 +103,7 @@ impl UsageHistory {
             counted: now.counted - then.counted,
             real: now.real - then.real,
             limited: now.limited - then.limited,
+            kept: now.kept - then.kept,
             peak: now.peak - then.peak,
             ..now
         };

@@ -29,6 +29,8 @@ pub enum Cause {
     /// The host, an image pull or the kernel; or a pod that could not be read, if there was one.
     Outside {
         has_unread: bool,
+        /// The host's cgroup that did it, if that is known.
+        unit: Option<String>,
     },
 }
 
@@ -39,6 +41,8 @@ pub struct Growth {
     pub is_returning: bool,
     /// It may be held, but another pod is the cause: that one is far faster, or this one is returning.
     pub is_minor: bool,
+    /// It writes to a local volume, so stopping it gives nothing back.
+    pub is_local: bool,
     /// How much more it will take, if a limit of its own or its former peak says so.
     pub until_stop: Option<i64>,
 }
@@ -53,7 +57,33 @@ pub struct Attribution {
     pub span_ms: i64,
 }
 
+/// What counts as a pod's usage, which depends on how it grows.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub enum Counted {
+    Freed,
+    WithCache,
+    WithLocal,
+}
+
+impl Counted {
+    pub fn of(self, usage: &Usage) -> i64 {
+        match self {
+            Self::Freed => usage.real - usage.kept,
+            Self::WithCache => usage.counted,
+            Self::WithLocal => usage.real,
+        }
+    }
+}
+
 impl Attribution {
+    pub fn counted_for(&self, pod: &PodId) -> Counted {
+        match self.growers.get(pod) {
+            _ if self.cause == Cause::Cache => Counted::WithCache,
+            Some(growth) if growth.is_local && !growth.is_minor => Counted::WithLocal,
+            _ => Counted::Freed,
+        }
+    }
+
     /// Adds pods that are known to be growing although their readings do not show it.
     pub fn add_growers<'a>(&mut self, known: impl Iterator<Item = (&'a PodId, Growth)>) {
         let known: Vec<_> = known.collect();
@@ -170,7 +200,9 @@ fn share_out(
         return match protected.iter().max_by_key(|share| share.amount) {
             Some(top) if is_major(sum(&protected)) => named(Cause::Protected(node.pods[top.pod].clone()), top.amount),
             _ if is_major(sum(&unknown)) => named(Cause::UnknownPod, sum(&unknown)),
-            _ if is_major(window.outside) => named(Cause::Outside { has_unread: window.has_unread }, window.outside),
+            _ if is_major(window.outside) => {
+                named(Cause::Outside { has_unread: window.has_unread, unit: None }, window.outside)
+            }
             _ => Attribution::default(),
         };
     }
@@ -183,7 +215,8 @@ fn share_out(
         let is_limited = share.gain.limited * 5 >= share.gain.real * 4;
         let limit = node.own_limit(share.pod, resource).filter(|_| is_limited && !is_cache);
         let until_stop = limit.map(|limit| (limit.limit - limit.used).max(0));
-        (share.pod.clone(), Growth { per_s: share.per_s, is_returning: false, is_minor: false, until_stop })
+        let is_local = 2 * share.gain.kept > share.gain.real;
+        (share.pod.clone(), Growth { per_s: share.per_s, is_returning: false, is_minor: false, is_local, until_stop })
     });
     Attribution {
         growers: growers.collect(),

@@ -50,7 +50,7 @@ fn what_a_pod_took_and_then_kept_is_not_growth() {
     assert_eq!(causes(&attributed(10, &[("writer", &stops)])), ["writer"]);
     assert_eq!(attributed(14, &[("writer", &stops)]).cause, Cause::Nobody);
     let found = attributed(100, &[("writer", &stops), ("host", &|s| 30 * (s - 90).max(0))]);
-    assert_eq!(found.cause, Cause::Outside { has_unread: false });
+    assert_eq!(found.cause, Cause::Outside { has_unread: false, unit: None });
 }
 
 #[test]
@@ -85,7 +85,7 @@ fn a_pod_that_the_api_server_has_not_named_is_not_taken_for_the_host() {
 #[test]
 fn a_small_grower_is_not_blamed_for_what_the_host_takes() {
     let found = attributed(20, &[("small", &|s| 5 * s), ("host", &|s| 100 * s)]);
-    assert_eq!(found.cause, Cause::Outside { has_unread: false });
+    assert_eq!(found.cause, Cause::Outside { has_unread: false, unit: None });
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod failures;
 mod ranking;
+mod stand_in;
 #[cfg(test)]
 mod tests;
 
@@ -10,7 +11,8 @@ use std::sync::Arc;
 
 pub use self::failures::{EvictionFailure, Failures};
 pub use self::ranking::{Candidate, Ranking, Spared, rank};
-use super::attribution::{Attribution, Cause};
+use self::stand_in::stand_in;
+use super::attribution::{Attribution, Cause, Counted};
 use super::brakes::Brakes;
 use super::context::StepContext;
 use super::explain::foreign_cause;
@@ -53,6 +55,14 @@ pub fn select(context: &StepContext, facts: &Facts) -> Selection {
     let Facts { breach, attribution, under_way, .. } = *facts;
     let decline = |obstacle, pod: Option<&Arc<Pod>>, why| Selection::Decline { obstacle, pod: pod.cloned(), why };
     let is_busy = !under_way.victims.is_empty();
+    let stop = |victim: &Candidate| match hindrance(context, facts, victim) {
+        Some((obstacle, why)) => decline(obstacle, Some(&victim.pod), why),
+        None => Selection::Stop(victim.clone()),
+    };
+    let picked = pick(context, facts);
+    if let Some(victim) = picked.is_none().then(|| stand_in(context, facts)).flatten() {
+        return stop(&victim);
+    }
     if let Some((obstacle, pod, why)) = foreign_cause(attribution, breach.resource()) {
         // While an action runs, its victim's teardown moves memory and files about.
         return if is_busy { Selection::Wait } else { decline(obstacle, pod, why) };
@@ -72,9 +82,8 @@ pub fn select(context: &StepContext, facts: &Facts) -> Selection {
         _ if ends_by_itself(context, facts) => return Selection::Wait,
         _ => {}
     }
-    match pick(context, facts) {
-        Some(victim) => hindrance(context, facts, victim)
-            .map_or(Selection::Stop(victim.clone()), |(obstacle, why)| decline(obstacle, Some(&victim.pod), why)),
+    match picked {
+        Some(victim) => stop(victim),
         None if is_busy => Selection::Wait,
         None => {
             let why = "no pod over its request is growing and large enough to help, and none can make room";
@@ -114,6 +123,7 @@ fn ends_by_itself(context: &StepContext, Facts { breach, attribution, ranking, u
     let leaves_in_time = |it: &Candidate| {
         let in_time = |deadline_ms: i64| (0..breach.left_ms()).contains(&(deadline_ms - context.unix_ms));
         it.pod.deleted_by_unix_ms.is_some_and(in_time)
+            && it.counted != Counted::WithLocal
             && it.frees() >= ranking.need
             && !under_way.victims.contains(&it.pod.id)
     };
@@ -128,7 +138,8 @@ fn pick<'a>(context: &StepContext, facts: &Facts<'a>) -> Option<&'a Candidate> {
         && !under_way.is_making_room
         && !failures.is_server_silent(now_ms)
         && context.counts_on(Rung::Evict)
-        && ranking.grower.is_some()
+        // Room that is made for a local volume is gone for good.
+        && ranking.grower.as_ref().is_some_and(|grower| attribution.counted_for(&grower.id) != Counted::WithLocal)
         && ranking.growers().all(|grower| brakes.may_make_room(grower, context.config.max_victims, now_ms));
     // A pod that peaks as it did before is short of room only because the cause has yet to go.
     let waits_for_cause = |pod: &Pod| {

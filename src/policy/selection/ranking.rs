@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::model::{NodeState, Pod, Resource};
-use crate::policy::attribution::{Attribution, Cause, UsageHistory};
+use crate::policy::attribution::{Attribution, Counted, UsageHistory};
 use crate::policy::scale;
 use crate::policy::thresholds::{ActiveThreshold, SignalState};
 use crate::policy::tuning::WORTHWHILE_MS;
@@ -11,10 +11,13 @@ use crate::policy::tuning::WORTHWHILE_MS;
 #[derive(Clone, Debug)]
 pub struct Candidate {
     pub pod: Arc<Pod>,
-    /// What removing it frees.
+    /// What removing it frees. For a writer to a local volume, it is what the pod has written.
     pub usage: Option<i64>,
     /// Set if it is a cause.
     pub growth_per_s: Option<i64>,
+    pub counted: Counted,
+    /// The protected pod in whose place it goes.
+    pub stands_in_for: Option<Arc<Pod>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,6 +39,10 @@ pub struct Ranking {
     /// The grower that a steady pod would make room for, and what that pod would have to free.
     pub grower: Option<Arc<Pod>>,
     pub need: i64,
+    /// What is in use by pods that are terminating, or that the API server no longer lists.
+    pub leaving: i64,
+    /// Every pod was read whole last time, so kubelet's queue is known.
+    pub is_complete: bool,
 }
 
 impl Candidate {
@@ -47,8 +54,9 @@ impl Candidate {
         self.usage.unwrap_or(0)
     }
 
-    fn excess(&self, resource: Resource) -> i64 {
-        self.frees() - self.pod.requests.of(resource)
+    /// No request covers a local volume.
+    pub fn excess(&self, resource: Resource) -> i64 {
+        self.frees() - if self.counted == Counted::WithLocal { 0 } else { self.pod.requests.of(resource) }
     }
 }
 
@@ -78,10 +86,15 @@ pub fn rank(
     attribution: &Attribution,
 ) -> Ranking {
     let resource = state.resource();
-    let candidate = |pod: &Arc<Pod>| Candidate {
-        pod: pod.clone(),
-        usage: history.usage(&pod.id).map(|it| if attribution.cause == Cause::Cache { it.counted } else { it.real }),
-        growth_per_s: attribution.growers.get(&pod.id).filter(|it| !it.is_minor).map(|it| it.per_s),
+    let candidate = |pod: &Arc<Pod>| {
+        let (growth, counted) = (attribution.growers.get(&pod.id), attribution.counted_for(&pod.id));
+        Candidate {
+            pod: pod.clone(),
+            usage: history.usage(&pod.id).map(|usage| counted.of(&usage)),
+            growth_per_s: growth.filter(|it| !it.is_minor).map(|it| it.per_s),
+            counted,
+            stands_in_for: None,
+        }
     };
     let mut candidates: Vec<_> = node.pods.values().map(candidate).collect();
     // Kubelet's own order, but for a grower that is leaving anyway, and growers before their steady equals.
@@ -117,5 +130,7 @@ pub fn rank(
         }
     }
     spared.sort_by_key(|(candidate, _)| -candidate.frees());
-    Ranking { order, spared, grower, need }
+    let leaving = history.usages().filter(|(pod, _)| !node.is_staying(pod)).map(|(_, it)| Counted::Freed.of(&it)).sum();
+    let is_complete = history.latest().is_some_and(|latest| history.usages().count() == latest.pods.len());
+    Ranking { order, spared, grower, need, leaving, is_complete }
 }

@@ -115,7 +115,8 @@ fn a_grower_that_will_stop_by_itself_is_left_to_do_so_if_that_is_soon_enough() {
 #[test]
 fn nobody_goes_for_the_host_or_for_no_growth_at_all() {
     let mut case = beside(pod("steady", 0, 0), 3);
-    case.attribution = Attribution { cause: Cause::Outside { has_unread: false }, ..Attribution::default() };
+    case.attribution =
+        Attribution { cause: Cause::Outside { has_unread: false, unit: None }, ..Attribution::default() };
     assert_eq!(case.selected(), "OutsideCause");
     case.attribution = Attribution::default();
     assert_eq!(case.selected(), "NoCandidate");
@@ -152,4 +153,78 @@ fn a_pause_and_an_open_breaker_stop_even_a_grower() {
     assert_eq!(case.selected(), "Breaker");
     case.node.paused = true;
     assert_eq!(case.selected(), "Paused");
+}
+
+/// Kubelet's line is near, and `cni` is first in its queue unless another pod is further over its request.
+fn near_line(pods: &[(Pod, i64)], growers: &[&str], mib_per_s: i64, left_mib: i64) -> Case {
+    let case = case(&[pods, &[(protected("cni"), 60)]].concat(), growers, mib_per_s);
+    Case { state: fallen(signal(LineKind::Hard, 1_000), mib_per_s, left_mib), ..case }
+}
+
+fn entitled(request_mib: i64, other: Pod) -> Case {
+    near_line(&[(pod("entitled", 100, request_mib), 900), (other, 300)], &["entitled"], 20, 1_029)
+}
+
+#[test]
+fn kubelets_next_victim_stands_in_for_a_protected_pod_and_for_no_other() {
+    assert_eq!(
+        [50, 100, 101].map(|priority| entitled(1_100, pod("web", priority, 600)).selected()),
+        ["web", "entitled", "entitled"]
+    );
+    let mut case = entitled(1_100, pod("web", 0, 600));
+    case.node = node(&[(pod("entitled", 100, 1_100), 900), (pod("web", 0, 600), 300), (pod("cni", 0, 0), 60)]);
+    assert_eq!(case.selected(), "NoCandidate");
+}
+
+#[test]
+fn nobody_stands_in_for_a_grower_that_can_be_stopped_itself_before_the_line() {
+    assert_eq!([929, 930].map(|request| entitled(request, pod("web", 0, 600)).selected()), ["NoCandidate", "web"]);
+}
+
+#[test]
+fn a_stand_in_is_not_replaced_when_it_is_refused_and_none_goes_past_the_cap_or_with_its_rung_off() {
+    let selected = |change: fn(&mut Case)| {
+        let mut case = entitled(1_100, pod("web", 0, 600));
+        change(&mut case);
+        case.selected()
+    };
+    assert_eq!(selected(|_| ()), "web");
+    assert_eq!(selected(|case| case.failures.add(&"web".into(), EvictionFailure::Refused, NOW_MS)), "NoCandidate");
+    assert_eq!(selected(|case| case.node.unavailable = [Rung::StandIn].into()), "NoCandidate");
+    let fill_cap = |case: &mut Case| {
+        (0..6).for_each(|n| case.brakes.count_victim(&case.node, &pod(&n.to_string(), 0, 0), BTreeSet::new(), &[], 0))
+    };
+    assert_eq!(selected(fill_cap), "NoCandidate");
+}
+
+#[test]
+fn a_pod_stands_in_against_the_host_only_if_that_keeps_the_node_above_the_line() {
+    let selected = |mib_per_s, left_mib| {
+        let mut case = near_line(&[(pod("web", 0, 600), 300)], &[], mib_per_s, left_mib);
+        case.attribution.cause = Cause::Outside { has_unread: false, unit: None };
+        case.selected()
+    };
+    assert_eq!([selected(4, 1_020), selected(6, 1_020), selected(0, 1_020)], ["web", "OutsideCause", "OutsideCause"]);
+    assert_eq!([selected(0, 700), selected(0, 699)], ["web", "OutsideCause"]);
+}
+
+#[test]
+fn nobody_stands_in_for_the_protected_pod_that_leaks_or_while_another_pod_is_leaving() {
+    let mut case = near_line(&[(pod("web", 0, 600), 300)], &[], 1, 1_020);
+    case.attribution.cause = Cause::Protected(case.node.pods["cni"].clone());
+    assert_eq!(case.selected(), "ProtectedCause");
+    let leaving = Pod { deleted_by_unix_ms: Some(0), ..pod("leaving", 0, 600) };
+    let mut case = near_line(&[(pod("web", 0, 600), 300), (leaving, 200)], &[], 0, 900);
+    case.attribution.cause = Cause::Outside { has_unread: false, unit: None };
+    assert_eq!(case.selected(), "OutsideCause");
+}
+
+#[test]
+fn a_stand_in_waits_for_the_least_margin_and_for_a_protected_pod_that_is_really_there() {
+    let mut case = entitled(1_100, pod("web", 0, 600));
+    case.state = fallen(signal(LineKind::Hard, 1_000), 20, 1_030);
+    assert_eq!(case.selected(), "wait");
+    let mut case = entitled(1_100, pod("web", 0, 600));
+    Arc::make_mut(&mut case.node.census).remove("cni");
+    assert_eq!(case.selected(), "NoCandidate");
 }

@@ -25,6 +25,8 @@ pub struct SignalState {
     falling_per_s: i64,
     /// How fast the pods that are held would take it if they were let go.
     held_per_s: i64,
+    /// It is being taken by a pod that writes to a local volume.
+    pub has_local_writer: bool,
     /// Highest first.
     pub thresholds: Vec<ActiveThreshold>,
 }
@@ -63,7 +65,15 @@ impl ActiveThreshold {
 
 impl SignalState {
     pub fn new(signal: Signal, reading: Reading) -> Self {
-        Self { signal, reading, trend: Trend::default(), falling_per_s: 0, held_per_s: 0, thresholds: Vec::new() }
+        Self {
+            signal,
+            reading,
+            trend: Trend::default(),
+            falling_per_s: 0,
+            held_per_s: 0,
+            has_local_writer: false,
+            thresholds: Vec::new(),
+        }
     }
 
     pub fn resource(&self) -> Resource {
@@ -129,6 +139,12 @@ impl SignalState {
         self.thresholds.iter().find(|threshold| threshold.kind == kind)
     }
 
+    /// The part of its floor that is never given up. With no floor, it is that of the default one.
+    pub fn never_used(&self) -> i64 {
+        let default = || floor(self.resource(), self.reading.capacity, &Floors::default()).0;
+        scale(self.threshold(LineKind::Floor).map_or_else(default, |floor| floor.level), FLOOR_KEPT_PERCENT, 100)
+    }
+
     /// How long the signal takes to fall this far at its present rate, if it is falling.
     pub fn falls_in_ms(&self, distance: i64) -> Option<i64> {
         let rate = self.falling_per_s();
@@ -188,8 +204,9 @@ impl SignalState {
 
     /// As late as a hold can still keep the signal above the limit, and for a floor no sooner than the floor itself.
     fn due_level(&self, threshold: &ActiveThreshold, max_margin: i64, thrashing: bool) -> i64 {
+        let reaction_ms = if self.has_local_writer { LOCAL_REACTION_MS } else { REACTION_MS };
         // The rate is an average, which is too low just after a burst has begun.
-        let reaction = scale(self.demand_per_s(), REACTION_MS, 1_000).max(self.trend.fall_within(REACTION_MS));
+        let reaction = scale(self.demand_per_s(), reaction_ms, 1_000).max(self.trend.fall_within(REACTION_MS));
         let max_margin = max_margin.min(self.share(GREATEST_MARGIN_PPM));
         let limit = threshold.limit();
         if threshold.kind != LineKind::Floor {

@@ -20,6 +20,13 @@ pub fn write(page: &mut Page, view: &View, age: Duration) {
         page.gauge("exposed_pod", "Present for a networking pod that kubelet may evict.")
             .add(&[("pod_namespace", &pod.namespace), ("pod_name", &pod.name)], 1.0);
     }
+    if let Some(bytes) = view.unreserved_bytes {
+        page.gauge(
+            "unreserved_host_memory_bytes",
+            "Present while the host uses more memory than kubelet reserves for it.",
+        )
+        .add(&[], bytes as f64);
+    }
     for signal_view in &view.signals {
         signal(page, signal_view);
     }

@@ -8,7 +8,7 @@ use super::paint::{ALARM, FAINT, GOOD, HEADING, PLAIN, Paint, WARNING, elide, wr
 use super::signals::{self, Danger, Row, short};
 use super::{clock, queues};
 use crate::model::text::{duration, printable};
-use crate::model::{EXPOSED_REMEDY, Mode, Resource, View};
+use crate::model::{EXPOSED_REMEDY, Mode, Resource, View, unreserved_advice};
 use crate::report::knows_pods;
 
 /// A view is at most 1.5 s old while the guard answers.
@@ -86,7 +86,7 @@ impl Screen<'_> {
             signals::table(&self.rows, self.columns.unwrap_or(80), self.paint),
             queues::table(&self.view.orders, depth, self.width(), self.paint),
             [
-                if pressed.is_none() { self.exposed() } else { Vec::new() },
+                if pressed.is_none() { [self.exposed(), self.unreserved()].concat() } else { Vec::new() },
                 self.rungs(),
                 self.brakes(),
                 self.recent(detail.reports),
@@ -169,10 +169,14 @@ impl Screen<'_> {
         )
     }
 
+    fn unreserved(&self) -> Vec<String> {
+        self.view.unreserved_bytes.map_or(Vec::new(), |bytes| self.entry("Advice", FAINT, &unreserved_advice(bytes)))
+    }
+
     fn rungs(&self) -> Vec<String> {
         let rungs = &self.view.rungs;
         let usable: Vec<_> = rungs.iter().filter(|(_, why)| why.is_none()).map(|(rung, _)| rung.name()).collect();
-        let mut text = match self.view.mode {
+        let text = match self.view.mode {
             Mode::Report => "none: report mode only says what it would do".into(),
             _ if usable.is_empty() => "none".into(),
             _ => usable.join(", "),
@@ -185,8 +189,11 @@ impl Screen<'_> {
                 None => missing.push((why, vec![rung])),
             }
         }
-        text.extend(missing.iter().map(|(why, rungs)| format!("; no {} ({why})", rungs.join(" or "))));
-        self.entry("Rungs", if missing.is_empty() { FAINT } else { WARNING }, &text)
+        let missing: Vec<_> = missing.iter().map(|(why, rungs)| format!("no {} ({why})", rungs.join(" or "))).collect();
+        if missing.is_empty() {
+            return self.entry("Rungs", FAINT, &text);
+        }
+        [self.entry("Rungs", FAINT, &text), self.entry("Missing", WARNING, &missing.join("; "))].concat()
     }
 
     fn brakes(&self) -> Vec<String> {

@@ -2,6 +2,7 @@
 
 mod filesystems;
 mod held;
+mod local;
 mod survey;
 mod walk;
 
