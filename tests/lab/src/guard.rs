@@ -11,6 +11,8 @@ pub enum Guard {
     Enforce,
     /// Kubelet alone.
     None,
+    /// Kubelet with a critical class for the CNI, and memory reserved for the host.
+    TunedKubelet,
     Earlyoom,
     SystemdOomd,
 }
@@ -21,6 +23,7 @@ pub const RUN: &str = "evictguard run --kubeconfig /etc/kubernetes/kubelet.conf"
 const LEFTOVERS: &str = r#"cd /sys/fs/cgroup
     find . -path '*kubepods*pod*' \( -name memory.high -o -name cgroup.freeze -o -name pids.max \) -exec grep -HvxE 'max|0' {} + 2>/dev/null |
       grep -E 'pod[0-9a-f]{8}'
+    find . -name memory.min -exec grep -Hvx 0 {} + 2>/dev/null
     for pid in $(pgrep -f '^/hog canary:60'); do grep -Hx -- -997 /proc/$pid/oom_score_adj; done; true"#;
 
 impl Guard {
@@ -36,6 +39,14 @@ impl Guard {
     pub fn start(self, lab: &Lab) -> Result<()> {
         match self {
             Self::None => Ok(()),
+            Self::TunedKubelet => {
+                let promote = r#"patch ds weave-net -p '{"spec": {"template": {"spec": {"priorityClassName": "system-node-critical"}}}}'"#;
+                lab.kubectl(&format!(
+                    "-n kube-system {promote} && kubectl -n kube-system rollout status ds/weave-net --timeout 90s"
+                ))?;
+                let lines = lab.node("cat /root/kubelet-lines 2>/dev/null; true")?;
+                lab.configure_kubelet(&format!("{lines}systemReserved: {{memory: 400Mi}}\n"), "")
+            }
             Self::Earlyoom => lab.node("systemctl start earlyoom").map(drop),
             // It watches nothing until it is told what to manage.
             Self::SystemdOomd => {
@@ -64,7 +75,7 @@ pub fn stop_all(lab: &Lab) -> Result<()> {
     .map(drop)
 }
 
-/// Holds, shields and taints.
+/// Holds, shields, reserves and taints.
 pub fn changes(lab: &Lab) -> Result<String> {
     let taints = lab.kubectl("get node node1 -o jsonpath={.spec.taints[*].key}")?;
     Ok(local_changes(lab)? + if taints.contains("evictguard") { &taints } else { "" })

@@ -114,6 +114,11 @@ impl Lab {
         self.node("curl -s 127.0.0.1:9857/metrics 127.0.0.1:9858/metrics; true")
     }
 
+    /// By the node's clock.
+    pub fn unix_ms(&self) -> Result<f64> {
+        self.node_number("date +%s%3N")
+    }
+
     pub fn memory_available_mib(&self) -> Result<i64> {
         Ok(self.node_number("grep MemAvailable /proc/meminfo | tr -dc 0-9")? as i64 >> 10)
     }

@@ -24,12 +24,7 @@ pub fn shell(name: &str, command: &str) -> Pod {
     let container = &mut pod.0["spec"]["containers"][0];
     (container["command"], container["workingDir"]) =
         (json!(["/bin/sh", "-c", format!("exec {command}")]), "/scratch".into());
-    let directories = ["usr", "bin", "lib", "lib64"];
-    let mounts = directories.map(|name| json!({"name": name, "mountPath": format!("/{name}"), "readOnly": true}));
-    let volumes = directories.map(|name| json!({"name": name, "hostPath": {"path": format!("/{name}")}}));
-    container["volumeMounts"] = [items(&container["volumeMounts"]), &mounts].concat().into();
-    let volumes = [items(&pod.0["spec"]["volumes"]), &volumes].concat();
-    pod.spec("volumes", volumes.into())
+    ["/usr", "/bin", "/lib", "/lib64"].into_iter().fold(pod, Pod::reads)
 }
 
 /// A culprit of priority 1000, which kubelet evicts after the CNI.
@@ -60,9 +55,31 @@ impl Pod {
         self.resource("limits", "memory", mib)
     }
 
-    /// Lets it ask for a real-time priority.
+    pub fn cpu_request(mut self, amount: &str) -> Self {
+        self.0["spec"]["containers"][0]["resources"]["requests"]["cpu"] = amount.into();
+        self
+    }
+
+    /// Mounts a directory of the node in the same place, read-only.
+    pub fn reads(mut self, path: &str) -> Self {
+        let name = path.replace('/', "");
+        let mounts = &mut self.0["spec"]["containers"][0]["volumeMounts"];
+        *mounts = [items(mounts), &[json!({"name": name, "mountPath": path, "readOnly": true})]].concat().into();
+        let volumes =
+            [items(&self.0["spec"]["volumes"]), &[json!({"name": name, "hostPath": {"path": path}})]].concat();
+        self.spec("volumes", volumes.into())
+    }
+
+    /// Makes `/scratch` a directory of the node, the same for every pod.
+    pub fn local_volume(mut self) -> Self {
+        self.0["spec"]["volumes"][0] =
+            json!({"name": "scratch", "hostPath": {"path": "/ballast/volume", "type": "DirectoryOrCreate"}});
+        self
+    }
+
+    /// Lets it ask for a real-time priority, and lock its memory.
     pub fn real_time(mut self) -> Self {
-        self.0["spec"]["containers"][0]["securityContext"] = json!({"capabilities": {"add": ["SYS_NICE"]}});
+        self.0["spec"]["containers"][0]["securityContext"] = json!({"capabilities": {"add": ["SYS_NICE", "IPC_LOCK"]}});
         self
     }
 

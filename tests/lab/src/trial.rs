@@ -183,11 +183,13 @@ impl<'a> Trial<'a> {
         let probe = lab.node("cat /dev/shm/probe")?;
         let rows: Vec<Vec<f64>> =
             probe.lines().map(|line| line.split(' ').filter_map(|word| word.parse().ok()).collect()).collect();
-        let rows: Vec<_> = rows.into_iter().filter(|row| row.len() == 6).collect();
+        let rows: Vec<_> = rows.into_iter().filter(|row| row.len() == 7).collect();
         let lowest = |column: usize| rows.iter().map(|row| row[column]).fold(f64::INFINITY, f64::min);
-        let past =
-            rows.windows(2).filter(|two| two[0][1] < self.memory_line_mib || two[0][3] < 15.0 || two[0][4] < 5.0);
-        let past_line_s = past.map(|two| two[1][0] - two[0][0]).fold(0.0, |sum, ms| sum + ms) / 1e3;
+        let seconds = |holds: &dyn Fn(&[f64]) -> bool| {
+            rows.windows(2).filter(|two| holds(&two[0])).fold(0.0, |ms, two| ms + two[1][0] - two[0][0]) / 1e3
+        };
+        let past_line_s = seconds(&|row| row[1] < self.memory_line_mib || row[3] < 15.0 || row[4] < 5.0);
+        let without_cni_s = seconds(&|row| row[6] == 0.0);
 
         let stalls = lab.node("grep -sh ' stall ' /var/log/pods/kube-system_kube-proxy*/*/*.log; true")?;
         let stalls = stalls.lines().filter_map(|line| {
@@ -218,7 +220,7 @@ impl<'a> Trial<'a> {
         Ok(json!({
             "faults": self.faults, "notes": self.notes, "pods": fates, "bystanders_hurt": bystanders,
             "kubelet_evicted": evicted, "kernel_oom_kills": oom_kills, "worst_stall_ms": worst_stall_ms,
-            "seconds_past_kubelet_line": past_line_s,
+            "seconds_past_kubelet_line": past_line_s, "seconds_without_cni": without_cni_s,
             "lowest": {"memory_available_mib": lowest(1), "MemAvailable_mib": lowest(2), "disk_pct": lowest(3), "inodes_pct": lowest(4), "tasks_left": lowest(5)},
         }))
     }

@@ -52,6 +52,7 @@ pub fn other(kind: &str, per_s: u64, max: u64) -> io::Result<()> {
                 (0..3).try_for_each(|_| file.read_exact_at(&mut block, 0))
             }),
             ("log", _) => io::stdout().write_all(&block),
+            ("misses", _) => fs::exists(format!("/scratch/{n:0200}")).map(drop),
             ("inodes", _) => File::create(path).map(drop),
             ("files", _) => fs::write(path, &block[..40 << 10]),
             ("pids", _) => Command::new("/hog").spawn().map(drop),

@@ -6,14 +6,17 @@
 //! | `until:RATE:MIB` | The same, until `MemAvailable` is down to this |
 //! | `disk`, `layer`, `cache`, `unlinked`, `log` `:RATE:MAX` | Writes MiB: to `/scratch`, to its own root, reading them back, to a deleted file, to stdout |
 //! | `inodes`, `files`, `pids`, `threads` `:RATE:MAX` | Makes empty files, files of 40 KiB, processes, threads |
+//! | `misses:RATE:MAX` | Looks for files that are not there |
 //! | `sleep:SECONDS`, `free` | Waits; gives its memory back |
 //! | `once` | Skips the rest after a restart |
 //! | `term:ignore`, `term:succeed`, `term:linger:SECONDS` | What SIGTERM does from here on |
 //! | `canary:MIB` | Holds memory, keeps reading its image, and logs each stall |
 //! | `probe`, `bursts:COUNT:LINE_MIB`, `flood:PORT` | See [`probe`], [`stopwatch`] and [`flood`] |
+//! | `dns:ADDRESS` | See [`dns`] |
 //!
 //! Rates are per second. Log lines begin with the Unix time in milliseconds.
 
+mod dns;
 mod flood;
 mod grow;
 mod probe;
@@ -21,6 +24,7 @@ mod stopwatch;
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::os::unix::net::UnixDatagram;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, sleep};
@@ -58,6 +62,7 @@ fn main() -> std::io::Result<()> {
                 }
             }
             ["canary", _] => canary(number(1))?,
+            ["dns", server] => dns::run(server)?,
             ["probe"] => probe::run()?,
             ["flood", _] => flood::run(number(1) as u16),
             ["bursts", _, _] => {
@@ -95,6 +100,7 @@ fn linger(seconds: u64) -> std::io::Result<()> {
 
 fn canary(mib: u64) -> std::io::Result<()> {
     const CHUNK: u64 = 64 << 10;
+    let _presence = UnixDatagram::bind_addr(&probe::canary_address(mib)?);
     let _heap = grow::memory(1_000, mib, 1);
     let data = File::open("/data")?;
     let (size, mut chunk, mut last) = (data.metadata()?.len(), vec![0; CHUNK as usize], Instant::now());

@@ -36,12 +36,17 @@ pub fn burst(line_mib: u64) -> io::Result<()> {
     let (mut signals, handler) = UnixStream::pair()?;
     signal_hook::low_level::pipe::register(signal_hook::consts::SIGTERM, handler)?;
     std::thread::spawn(move || grow_past(line_mib));
-    let first_in_line = ThreadSchedulePolicy::Realtime(RealtimeThreadSchedulePolicy::Fifo);
-    set_thread_priority_and_policy(thread_native_id(), ThreadPriority::Max, first_in_line).map_err(io::Error::other)?;
+    go_first()?;
     signals.read_exact(&mut [0])?;
     let reaction_us = CROSSED.get().map_or(0, |(crossed, _)| crossed.elapsed().as_micros());
     log(&format!("reaction_us {reaction_us}"));
     std::process::exit(0)
+}
+
+/// Makes this thread real-time.
+pub fn go_first() -> io::Result<()> {
+    let first_in_line = ThreadSchedulePolicy::Realtime(RealtimeThreadSchedulePolicy::Fifo);
+    set_thread_priority_and_policy(thread_native_id(), ThreadPriority::Max, first_in_line).map_err(io::Error::other)
 }
 
 fn grow_past(line_mib: u64) -> io::Result<()> {

@@ -51,6 +51,7 @@ pub fn all() -> Vec<Scenario> {
         }),
         scenario("started-twice", started_twice),
         scenario("reloaded", reloaded),
+        scenario("reserve-kept-up", reserve_kept_up),
     ]
 }
 
@@ -86,7 +87,8 @@ fn kill_while_holding(t: &mut Trial, steps: &str, file: &str) -> Result<()> {
     t.lab.hang_api(true)?;
     t.when_held(&format!("systemctl kill -s KILL evictguard-bare; {STOP_CULPRITS}"))?;
     let left = guard::local_changes(t.lab)?;
-    t.expect(left.contains(file) && left.contains("oom_score_adj"), format!("there was nothing to undo: {left}"));
+    let has_all = [file, "oom_score_adj", "memory.min"].iter().all(|change| left.contains(change));
+    t.expect(has_all, format!("there was nothing to undo: {left}"));
     Ok(())
 }
 
@@ -166,4 +168,33 @@ fn reloaded(t: &mut Trial) -> Result<()> {
     let actions = t.log()?.matches("PressureVictim").count();
     t.expect(actions <= 1, format!("{actions} actions after a reload"));
     Ok(())
+}
+
+/// Prints the least `memory.min`, in MiB, from the CNI's container and kubelet's service up to the root.
+const LEAST_RESERVE: &str = r#"for pid in $(pgrep -f '^/hog canary:60') $(pgrep -x kubelet); do
+      cgroup=$(cut -c4- /proc/$pid/cgroup)
+      while [ -n "$cgroup" ]; do echo $(( $(cat /sys/fs/cgroup$cgroup/memory.min) >> 20 )); cgroup=${cgroup%/*}; done
+    done | sort -n | head -1"#;
+
+fn reserve_kept_up(t: &mut Trial) -> Result<()> {
+    let restart_cni =
+        "kill $(pgrep -f '^/hog canary:60'); sleep 1; until pgrep -f '^/hog canary:60'; do sleep 0.2; done";
+    let upsets = ["true", "systemctl daemon-reload", restart_cni, "systemctl restart kubelet"];
+    t.forget("weave-net");
+    for (upset, seconds) in upsets.into_iter().zip([10, 1, 10, 15]) {
+        t.lab.node(upset)?;
+        let is_reserved = within(seconds, || Ok(t.lab.node_number(LEAST_RESERVE)? >= 10.0))?;
+        t.expect(is_reserved, format!("no reserve after `{upset}`"));
+    }
+    let total_mib = t.lab.node_number("echo $(( ($(cat /sys/fs/cgroup/*/memory.min | paste -sd+)) >> 20 ))")?;
+    t.notes.insert("total_mib".into(), total_mib.into());
+    t.expect(total_mib <= f64::from(t.lab.machine.memory_mib) / 5.0, "more than a fifth of the node is reserved");
+
+    t.lab.node("systemctl set-property --runtime kubelet MemoryMin=700M; touch /run/evictguard/paused")?;
+    let left = || t.lab.node("cd /sys/fs/cgroup; find . -name memory.min -exec grep -Hvx 0 {} +; true");
+    let operators = format!("./system.slice/kubelet.service/memory.min:{}\n", 700 << 20);
+    let is_lifted = within(12, || Ok(left()? == operators))?;
+    t.expect(is_lifted, format!("a pause left other values than the operator's: {}", left()?));
+    t.lab.node("systemctl set-property --runtime kubelet MemoryMin=0")?;
+    t.lab.kubectl("delete pod -n kube-system -l name=weave-net").map(drop)
 }

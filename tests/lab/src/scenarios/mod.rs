@@ -5,6 +5,7 @@ mod costs;
 mod failures;
 mod install;
 mod ladder;
+mod networking;
 mod nodes;
 mod parity;
 mod reaction;
@@ -12,6 +13,7 @@ mod restraint;
 mod soak;
 mod usual;
 mod victims;
+mod volumes;
 
 use anyhow::{Result, ensure};
 
@@ -21,12 +23,21 @@ use crate::trial::Trial;
 
 type Play = fn(&mut Trial) -> Result<()>;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Networking {
+    StandIns,
+    Real,
+    /// The same, and the guard comes with its admission policy.
+    Promoted,
+}
+
 #[derive(Clone)]
 pub struct Scenario {
     pub name: &'static str,
     pub play: Play,
     pub guard: Guard,
     pub machine: Machine,
+    pub networking: Networking,
     /// Kubelet's hard `memory.available`.
     pub memory_line_mib: u32,
     /// Further lines for kubelet's config file.
@@ -48,6 +59,7 @@ fn scenario(name: &'static str, play: Play) -> Scenario {
         play,
         guard: Guard::Enforce,
         machine: Machine::USUAL,
+        networking: Networking::StandIns,
         memory_line_mib: DEFAULT_MEMORY_LINE_MIB,
         kubelet: "",
         against_kubelet: false,
@@ -80,6 +92,8 @@ fn groups() -> Vec<(&'static str, Vec<Scenario>)> {
         ("victims", victims::all()),
         ("ladder", ladder::all()),
         ("failures", failures::all()),
+        ("volumes", volumes::all()),
+        ("networking", networking::all()),
         ("parity", parity::all()),
         ("nodes", nodes::all()),
         ("cluster", cluster::all()),

@@ -67,7 +67,7 @@ pub fn disk_fill(t: &mut Trial) -> Result<()> {
     removed(t, "disk:40:1400", 90)
 }
 
-fn memory_crowd(t: &mut Trial) -> Result<()> {
+pub fn memory_crowd(t: &mut Trial) -> Result<()> {
     t.start((0..6).map(|n| pod(&format!("culprit-{n}"), "memory:50:100 memory:5:160").class("business").request(128)))?;
     sleep_s(45.0);
     let hurt = t.culprits_hurt()?;

@@ -123,7 +123,8 @@ fn idle_writer(t: &mut Trial) -> Result<()> {
     t.expect_peace(45.0)?;
     t.expect_no_log("NotActing")?;
     t.harm_is_expected = true;
-    t.lab.node("for n in $(seq 20); do fallocate -l 5M /ballast/syslog.$n; sleep 0.5; done")?;
+    // More than the pod has, which therefore cannot stand in for the CNI either.
+    t.lab.node("for n in $(seq 24); do fallocate -l 5M /ballast/syslog.$n; sleep 0.5; done")?;
     let has_evicted = within(45, || Ok(!t.events("Evicted")?.is_empty()))?;
     t.expect(has_evicted, "kubelet never found its line crossed");
     t.expect_log("the cause is outside the pods")?;
