@@ -9,7 +9,7 @@ use crate::networking::{PODS, queries};
 use crate::pods::{culprit, pod, shell};
 use crate::trial::Trial;
 
-const IDLE_S: f64 = 20.0;
+const CALM_S: f64 = 30.0;
 const SLOWEST_TIMES_CALM: f64 = 3.0;
 /// A query that is lost shows only after the resolver's timeout.
 const TIMEOUT_S: f64 = 6.0;
@@ -33,12 +33,7 @@ pub fn all() -> Vec<Scenario> {
 
 fn measured(t: &mut Trial, load: fn(&mut Trial) -> Result<()>) -> Result<()> {
     let began_ms = t.lab.unix_ms()?;
-    sleep_s(IDLE_S);
-    let idle = queries(t.lab, began_ms..f64::INFINITY)?;
-    // Pods come and go on a calm node too, and the runtime then keeps both processors busy.
-    t.start([pod("visitor", "")])?;
-    t.forget("visitor");
-    t.lab.kubectl("delete pod visitor")?;
+    sleep_s(CALM_S);
     let calm_until_ms = t.lab.unix_ms()?;
     load(t)?;
     sleep_s(TIMEOUT_S);
@@ -49,7 +44,6 @@ fn measured(t: &mut Trial, load: fn(&mut Trial) -> Result<()>) -> Result<()> {
         ("queries_answered".into(), loaded.answered.into()),
         ("queries_lost".into(), loaded.lost.into()),
         ("slowest_ms".into(), loaded.slowest_ms.into()),
-        ("idle_slowest_ms".into(), idle.slowest_ms.into()),
         ("calm_slowest_ms".into(), calm.slowest_ms.into()),
     ]);
     t.expect(lost_pods.is_empty(), format!("lost {}", lost_pods.join(", ")));
