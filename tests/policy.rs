@@ -407,7 +407,7 @@ fn a_writer_that_comes_back_to_its_local_volume_runs_again_only_when_there_is_ro
 }
 
 #[test]
-fn the_reserve_grows_past_its_usual_bound_only_when_the_host_takes_the_node_under_its_floor() {
+fn the_reserve_keeps_its_bound_whoever_takes_the_node_under_its_floor() {
     let most_cache_mib = |tenants, host_adds_mib: i64| {
         let mut node = node(MEMORY, tenants);
         node.pools[0].host = Load::steady(1_000 * MIB).then(5_000, 50 * MIB, host_adds_mib * MIB);
@@ -417,7 +417,7 @@ fn the_reserve_grows_past_its_usual_bound_only_when_the_host_takes_the_node_unde
             .max()
     };
     assert_eq!(most_cache_mib(vec![leak("leak", 0, 0, 50)], 0), Some(68));
-    assert_eq!([2_930, 2_940].map(|mib| most_cache_mib(vec![], mib)), [Some(68), Some(1_638)]);
+    assert_eq!([2_930, 2_940].map(|mib| most_cache_mib(vec![], mib)), [Some(68); 2]);
 }
 
 #[test]

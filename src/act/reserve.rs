@@ -38,9 +38,7 @@ impl Reserves {
 
     /// Makes the journal ready, and undoes what an earlier guard left in it. The caller has the lock.
     pub fn prepare(&mut self) -> io::Result<()> {
-        let result = self.log.prepare();
-        self.undo_due(clock::monotonic_ms());
-        result
+        self.log.prepare_and_undo()
     }
 
     /// Measures what these cgroups use now. [`Self::renew`] then reserves that for them, and nothing for any other.

@@ -28,9 +28,7 @@ impl Shields {
 
     /// Makes the journal ready, and undoes what an earlier guard left in it. The caller has the lock.
     pub fn prepare(&mut self) -> io::Result<()> {
-        let result = self.log.prepare();
-        self.undo_due(clock::monotonic_ms());
-        result
+        self.log.prepare_and_undo()
     }
 
     /// Shields these pods and no others. Says whether a container was newly shielded.

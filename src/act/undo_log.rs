@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::restore::{describe, looseness, restore};
-use crate::node::Root;
+use crate::node::{Root, clock};
 use crate::store::journal::{Change, Journal, Slot};
 
 pub const RETRY_MS: i64 = 1_000;
@@ -65,6 +65,13 @@ impl UndoLog {
             tracing::warn!("{} is damaged; what can be read of it is undone", self.path.display());
         }
         self.journal.as_mut().map_or(Ok(()), Journal::reserve)
+    }
+
+    /// What can be read of an earlier guard's journal is undone even where there is no room for a new one.
+    pub(super) fn prepare_and_undo(&mut self) -> io::Result<()> {
+        let result = self.prepare();
+        self.undo_due(clock::monotonic_ms());
+        result
     }
 
     /// Call it before making the change. If an earlier one to the same thing is not undone yet, its original stands.

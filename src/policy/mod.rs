@@ -85,8 +85,6 @@ struct Working {
     trims: Trims,
     protected: ProtectedPods,
     host: BTreeMap<Resource, HostUnits>,
-    /// When real memory was last being taken by something that the guard may not stop.
-    unstoppable_ms: Option<i64>,
     reported: Vec<Reported>,
 }
 
@@ -167,8 +165,7 @@ impl State {
 
         let refresh = working.pods_changed_ms == now_ms || (working.has_memory_breach() && !had_memory_breach);
         working.protected.shield(&mut context, refresh);
-        let budget = reserve::budget(&working.signals, node, working.unstoppable_ms.map(|seen_ms| now_ms - seen_ms));
-        working.protected.reserve(&mut context, budget, refresh);
+        working.protected.reserve(&mut context, reserve::budget(&working.signals, node), refresh);
         if snapshot.census.is_some() {
             working.protected.check_limits(&mut context);
         }
@@ -216,10 +213,6 @@ impl Working {
         if !self.trims.deal_with(context, signals, &breach, &attribution) {
             let ranking = rank(node, breach.state, Some(breach.threshold), history, &attribution);
             self.response.respond(context, brakes, breach, &attribution, &ranking);
-            if signal == Signal::RealMemory && attribution.cause != Cause::Nobody {
-                let can_help = ranking.order.iter().any(|it| it.is_growing()) || !self.response.actions.is_empty();
-                self.unstoppable_ms = (!can_help).then_some(context.now_ms);
-            }
         }
     }
 

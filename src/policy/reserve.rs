@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::scale;
 use super::thresholds::SignalState;
 use super::tuning::*;
-use crate::model::{LineKind, NodeState, ReserveBudget, Signal};
+use crate::model::{NodeState, ReserveBudget, Signal};
 
 /// What one pod or service uses.
 #[derive(Clone, Copy, Debug, Default)]
@@ -16,45 +16,28 @@ pub struct Claim {
     pub limit_bytes: Option<i64>,
 }
 
-/// `unstoppable_ago_ms` is how long ago memory was last being taken by something that the guard may not stop.
-pub(super) fn budget(
-    signals: &BTreeMap<Signal, SignalState>,
-    node: &NodeState,
-    unstoppable_ago_ms: Option<i64>,
-) -> Option<ReserveBudget> {
+pub(super) fn budget(signals: &BTreeMap<Signal, SignalState>, node: &NodeState) -> Option<ReserveBudget> {
     let real_memory = signals.get(&Signal::RealMemory)?;
-    let is_under_floor = real_memory.threshold(LineKind::Floor).is_some_and(|floor| real_memory.headroom(floor) < 0);
-    if is_under_floor && unstoppable_ago_ms.is_some_and(|ago_ms| ago_ms < FULL_RESERVE_MS) {
-        return Some(full_budget(real_memory));
-    }
     // Under a limit on the pods' parent, memory can run out with no watermark to spare.
     let capacity = |signal| signals.get(&signal).map(|state| state.reading.capacity);
     let pods_are_limited = capacity(Signal::AllocatableMemory).is_some_and(|it| Some(it) < capacity(Signal::Memory));
-    Some(usual_budget(real_memory, if pods_are_limited { 0 } else { node.watermark_bytes }))
+    Some(budget_under_floor(real_memory, if pods_are_limited { 0 } else { node.watermark_bytes }))
 }
 
 /// Reserved cache still counts as available, so it has to fit into the part of the floor that no pod may use. Any more,
 /// and the kernel would kill while the guard still saw room. `MemAvailable` leaves out as much cache again, up to the
 /// kernel's watermark.
-fn usual_budget(real_memory: &SignalState, watermark_bytes: i64) -> ReserveBudget {
+fn budget_under_floor(real_memory: &SignalState, watermark_bytes: i64) -> ReserveBudget {
     let kept_bytes = real_memory.never_used();
     ReserveBudget {
         cache_bytes: kept_bytes + kept_bytes.min(watermark_bytes),
         total_bytes: scale(real_memory.reading.capacity, RESERVE_OF_NODE_PERCENT, 100),
-        slack_bytes: RESERVE_SLACK_BYTES,
     }
-}
-
-/// For a node that something unstoppable has taken under its floor. Only the kernel can end that, and it does not for
-/// as long as it finds pages to drop, though they are read straight back. With those reserved it kills sooner.
-fn full_budget(real_memory: &SignalState) -> ReserveBudget {
-    let total_bytes = scale(real_memory.reading.capacity, FULL_RESERVE_OF_NODE_PERCENT, 100);
-    ReserveBudget { cache_bytes: total_bytes, total_bytes, slack_bytes: FULL_RESERVE_SLACK_BYTES }
 }
 
 /// Each claim's `memory.min`. That covers all of a cgroup's memory, so cache is kept only on top of the rest.
 pub fn reserve_sizes(claims: &[Claim], budget: ReserveBudget) -> Vec<i64> {
-    let hot_bytes: Vec<_> = claims.iter().map(|claim| claim.hot_cache_bytes + budget.slack_bytes).collect();
+    let hot_bytes: Vec<_> = claims.iter().map(|claim| claim.hot_cache_bytes + RESERVE_SLACK_BYTES).collect();
     let wanted = claims.iter().zip(share_out(claims, &hot_bytes, budget.cache_bytes)).map(|(claim, cache_bytes)| {
         let most = claim.limit_bytes.map_or(i64::MAX, |limit| scale(limit, RESERVE_OF_LIMIT_PERCENT, 100));
         (claim.resident_bytes + cache_bytes).min(most)
@@ -79,6 +62,7 @@ fn share_out(claims: &[Claim], wanted: &[i64], mut left: i64) -> Vec<i64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::LineKind;
     use crate::policy::testing::{MIB, signal};
 
     fn claim(is_networking: bool, resident_mib: i64, hot_mib: i64) -> Claim {
@@ -86,7 +70,7 @@ mod tests {
     }
 
     fn sizes_mib(claims: &[Claim], cache_mib: i64, total_mib: i64) -> Vec<i64> {
-        let budget = ReserveBudget { cache_bytes: cache_mib * MIB, total_bytes: total_mib * MIB, slack_bytes: 4 * MIB };
+        let budget = ReserveBudget { cache_bytes: cache_mib * MIB, total_bytes: total_mib * MIB };
         reserve_sizes(claims, budget).into_iter().map(|bytes| bytes / MIB).collect()
     }
 
@@ -113,7 +97,7 @@ mod tests {
     #[test]
     fn reserved_cache_fits_under_the_level_that_no_pod_may_cross() {
         let cache_mib = |floor_mib, watermark_mib: i64| {
-            usual_budget(&signal(LineKind::Floor, floor_mib), watermark_mib * MIB).cache_bytes / MIB
+            budget_under_floor(&signal(LineKind::Floor, floor_mib), watermark_mib * MIB).cache_bytes / MIB
         };
         assert_eq!([cache_mib(200, 0), cache_mib(200, 40), cache_mib(200, 900)], [100, 140, 200]);
         assert_eq!(cache_mib(0, 0), 98, "with no floor it goes by the default one");

@@ -186,11 +186,6 @@ pub const RESERVE_OF_NODE_PERCENT: i64 = 20;
 pub const RESERVE_OF_LIMIT_PERCENT: i64 = 90;
 /// Room for what a pod reads back or takes before its reserve is next sized.
 pub const RESERVE_SLACK_BYTES: i64 = 4 << 20;
-/// The same two for a node that is under its floor, for this long after something unstoppable was seen to take it
-/// there. Thrashing slows that growth until it no longer shows.
-pub const FULL_RESERVE_OF_NODE_PERCENT: i64 = 40;
-pub const FULL_RESERVE_SLACK_BYTES: i64 = 32 << 20;
-pub const FULL_RESERVE_MS: i64 = 30_000;
 /// A protected pod is reported when it uses this much of its own limit.
 pub const NEAR_OWN_LIMIT_PERCENT: i64 = 90;
 /// A standing condition is repeated this seldom, and said about another pod no sooner than the second figure.

@@ -5,7 +5,7 @@ use crate::model::ReserveBudget;
 const MIB: i64 = 1 << 20;
 /// From the top: a pod's grandparent and parent, the pod, and its container.
 const CHAIN: [&str; 4] = ["pods", "pods/class", "pods/class/cni", "pods/class/cni/main"];
-const BUDGET: ReserveBudget = ReserveBudget { cache_bytes: 100 * MIB, total_bytes: 400 * MIB, slack_bytes: 4 * MIB };
+const BUDGET: ReserveBudget = ReserveBudget { cache_bytes: 100 * MIB, total_bytes: 400 * MIB };
 
 /// The pod has 30 MiB resident and 16 of hot cache, which with the slack makes 50.
 fn node() -> (Node, Reserves) {

@@ -108,14 +108,17 @@ pub fn listing() -> String {
     groups().iter().map(|(group, scenarios)| format!("{group}:\n  {}\n", names(scenarios))).collect()
 }
 
+/// In the order that they are first named, and each once.
 pub fn select(names: &[String]) -> Result<Vec<Scenario>> {
-    let mut selected = Vec::new();
+    let mut selected = Vec::<Scenario>::new();
     for name in names {
-        let before = selected.len();
-        for (group, scenarios) in groups() {
-            selected.extend(scenarios.into_iter().filter(|scenario| group == name || scenario.name == name));
-        }
-        ensure!(selected.len() > before, "there is no scenario or group named {name}; see --help");
+        let of_group = |(group, scenarios): (&'static str, Vec<Scenario>)| {
+            scenarios.into_iter().filter(move |scenario| group == name || scenario.name == name)
+        };
+        let mut named: Vec<_> = groups().into_iter().flat_map(of_group).collect();
+        ensure!(!named.is_empty(), "there is no scenario or group named {name}; see --help");
+        named.retain(|scenario| selected.iter().all(|earlier| earlier.name != scenario.name));
+        selected.extend(named);
     }
     Ok(selected)
 }
