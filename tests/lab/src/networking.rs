@@ -52,7 +52,8 @@ fn objects() -> Vec<Value> {
         "apiVersion": "v1", "kind": "Service", "metadata": metadata("kube-dns"),
         "spec": {"clusterIP": DNS_ADDRESS, "selector": {"k8s-app": "kube-dns"}, "ports": [{"port": 53, "protocol": "UDP"}]},
     });
-    let client = pod("dns-client", &format!("dns:{DNS_ADDRESS}")).class("system-cluster-critical").real_time();
+    // Only this class keeps the kernel from killing it, which would end the count.
+    let client = pod("dns-client", &format!("dns:{DNS_ADDRESS}")).class("system-node-critical").real_time();
     vec![
         binding("system:node-proxier"),
         binding("view"),

@@ -33,7 +33,10 @@ pub fn run(server: &str) -> io::Result<()> {
                     Err(error) if error.kind() == io::ErrorKind::WouldBlock && asked.elapsed() < TIMEOUT => {
                         return true;
                     }
-                    Ok(true) => (answered, slowest) = (answered + 1, slowest.max(asked.elapsed())),
+                    // A resolver would have given up on an answer that is read any later.
+                    Ok(true) if asked.elapsed() < TIMEOUT => {
+                        (answered, slowest) = (answered + 1, slowest.max(asked.elapsed()))
+                    }
                     _ => lost += 1,
                 }
                 false

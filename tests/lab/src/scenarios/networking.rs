@@ -13,6 +13,8 @@ const CALM_S: f64 = 30.0;
 const SLOWEST_TIMES_CALM: f64 = 3.0;
 /// A query that is lost shows only after the resolver's timeout.
 const TIMEOUT_S: f64 = 6.0;
+/// Kubelet alone takes the node's two small residents and one of the large pods.
+const MOST_STAND_INS: usize = 3;
 
 pub fn all() -> Vec<Scenario> {
     let real = |name, play| Scenario { networking: Networking::Real, spoils_node: true, ..scenario(name, play) };
@@ -59,6 +61,8 @@ fn within_requests(t: &mut Trial) -> Result<()> {
     t.lab.apply(&pods)?;
     t.watch_pods()?;
     sleep_s(65.0);
+    let lost = t.fates()?.into_values().filter(|fate| fate != "ok").count();
+    t.expect(lost <= MOST_STAND_INS || !t.guard.is_ours(), format!("{lost} pods went"));
     t.expect_log("goes in place of protected pod kube-system/weave-net")?;
     t.expect_no_log("SIGKILL")
 }
@@ -107,5 +111,7 @@ fn one_allocation(t: &mut Trial) -> Result<()> {
     t.harm_is_expected = true;
     t.start([shell("culprit", "sh -c 'sleep 5; fallocate -l 2700M big; exec sleep 1000'").class("business")])?;
     sleep_s(45.0);
+    let has_crossed = t.lab.node("awk '$4 < 15 { found = 1 } END { exit !found }' /dev/shm/probe").is_ok();
+    t.expect(has_crossed, "the allocation did not cross kubelet's line");
     Ok(())
 }
