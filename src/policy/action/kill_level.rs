@@ -30,6 +30,8 @@ pub struct KillLevel {
     limit: i64,
     /// Above the limit, when the action began.
     room: i64,
+    /// How fast the signal was falling then.
+    demand_per_s: i64,
     /// For later restarts.
     kept_back: i64,
     /// The time of the last reading; what it and the one before left above the limit.
@@ -50,6 +52,7 @@ impl KillLevel {
             growers: BTreeMap::new(),
             limit,
             room,
+            demand_per_s: breach.state.demand_per_s(),
             kept_back: 0,
             read_ms,
             left: [room; 2],
@@ -75,17 +78,22 @@ impl KillLevel {
         scale(self.room, percent, 100).max(0)
     }
 
-    /// A fast pod takes more before a kill has stopped it.
+    /// A fast pod takes more before a kill has stopped it. Its own rate is an average over readings that may be far
+    /// apart, so it counts as no slower than its share of the signal's.
     fn left_at_kill(&self) -> i64 {
-        let per_s = self.growers.values().map(|growth| growth.per_s).max().unwrap_or(0);
+        let per_s = self.growers.values().map(|growth| growth.per_s).max();
+        let per_s = per_s.map_or(0, |own| own.max(self.demand_per_s / self.growers.len() as i64));
         scale(per_s, KILL_AHEAD_MS, 1_000).clamp(self.part(KILL_AT_ROOM_PERCENT), self.part(FREEZE_AT_ROOM_PERCENT))
     }
 
-    /// It takes two readings in a row.
+    /// One reading may be a glitch, so it takes two in a row, or one after another that called for a freeze.
     pub fn urgency(&self) -> Urgency {
         match self.left[0].max(self.left[1]) {
             ..0 => Urgency::PastLimit,
             left if left < self.left_at_kill() => Urgency::KillLevel,
+            left if left < self.part(FREEZE_AT_ROOM_PERCENT) && self.left[0] < self.left_at_kill() => {
+                Urgency::KillLevel
+            }
             _ => Urgency::None,
         }
     }

@@ -91,6 +91,30 @@ fn a_victim_that_grows_on_is_killed_a_tenth_of_a_second_before_the_limit() {
 }
 
 #[test]
+fn one_low_reading_kills_only_after_another_that_called_for_a_freeze() {
+    let urgency = |before_mib: i64, now_mib: i64| {
+        let Bench { mut signals, mut action, .. } = bench(leak(), &[]);
+        let state = signals.get_mut(&action.signal).unwrap();
+        for (ms, left_mib) in [(10, before_mib), (20, now_mib)] {
+            read(state, START_MS + ms, left_mib * MIB);
+            action.kill_levels[0].record(state);
+        }
+        action.is_urgent(false)
+    };
+    assert_eq!([urgency(149, 139), urgency(148, 139), urgency(148, 140)], [false, true, false]);
+}
+
+#[test]
+fn a_pod_whose_own_rate_lags_is_killed_as_early_as_the_signal_calls_for() {
+    let mut bench = bench(leak(), &[]);
+    bench.action.kill_levels[0].growers.values_mut().for_each(|growth| growth.per_s = MIB);
+    bench.at(0, 198);
+    bench.answer(50, Rung::Evict, Verdict::Done);
+    bench.at(2_050, 198);
+    assert_eq!([bench.at(2_100, 140), bench.at(2_200, 139)], ["", "+cgroup.freeze SIGKILL"]);
+}
+
+#[test]
 fn a_refusal_is_overridden_only_after_the_pod_has_been_held_for_a_grace_period() {
     let mut bench = bench(leak(), &[]);
     bench.at(0, 198);
