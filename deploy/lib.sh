@@ -34,10 +34,11 @@ archive() {
   tar --create --sort=name --owner=0 --group=0 --numeric-owner --mtime="@$SOURCE_DATE_EPOCH" -C "$@"
 }
 
-# stage BINARY PREFIX: the program, its manual page and its completions.
+# stage BINARY PREFIX: the program, its name as a kubectl plugin, its manual page and its completions.
 stage() {
   local program=$2/bin/evictguard share=$2/share
   install -D -m 755 "$1" "$program"
+  ln -s evictguard "$2/bin/kubectl-evictguard"
   mkdir -p "$share"/{man/man1,bash-completion/completions,zsh/site-functions,fish/vendor_completions.d}
   "$program" man | gzip -9n >"$share/man/man1/evictguard.1.gz"
   "$program" completions bash >"$share/bash-completion/completions/evictguard"

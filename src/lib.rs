@@ -4,12 +4,14 @@
 //! [`kubelet`], which do no I/O.
 
 pub mod act;
+pub mod advise;
 pub mod audit;
 pub mod cli;
 pub mod cluster;
 pub mod config;
 pub mod daemon;
 pub mod drain;
+pub mod fleet;
 pub mod kubelet;
 pub mod model;
 pub mod node;

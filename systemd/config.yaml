@@ -4,6 +4,9 @@
 ## report: say what it would do. evict: use the Eviction API. enforce: also hold, override and signal.
 #mode: report
 
+## Keeps the guard's status and history on its Node, for `evictguard status --all-nodes` and `evictguard history`.
+#publishStatus: true
+
 ## The guard's own lines, which hold beside kubelet's: an amount such as 256Mi, a percentage, or 0 for none.
 ## Without a value, each scales with the node.
 #floors:

@@ -204,7 +204,7 @@ fn watches_and_events_carry_on_through_a_restart_of_the_server() {
         message: message.into(),
         evidence: None,
     };
-    reports.try_send(report).unwrap();
+    reports.try_send(evictguard::model::Notice { report, for_owner: None }).unwrap();
     plane.start_api_server();
     until("Up");
     let late = plane.create(pod("shop", "late", "a"));

@@ -1,194 +1,22 @@
-//! The real binary in `report` mode, without privileges or a cluster, on a node made of temporary files.
+//! The daemon in `report` mode, without a cluster.
 
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, PermissionsExt, chown, symlink};
-use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+mod fake_node;
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::os::unix::fs::{PermissionsExt, chown};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use evictguard::model::{Pod, PodRef, Protection};
-use evictguard::store::{BRAKES_FILE, PODS_FILE, saved};
-use rustix::process::{Pid, Signal, geteuid, kill_process};
-use serde_json::{Value, json};
-
-const NOBODY: u32 = 65_534;
-const PATIENCE: Duration = Duration::from_secs(30);
-const RUN: &str = "run --mode report --listen 127.0.0.1:0 --config config.yaml --node worker --log-format json";
-const TOTAL_MIB: i64 = 4_096;
-
-struct Node {
-    directory: tempfile::TempDir,
-    /// Run by its descriptor, since the user that root's tests drop to may not be able to reach the build directory.
-    binary: File,
-    user: Option<u32>,
-}
-
-impl Node {
-    /// Its signals are this machine's. No process or cgroup of this machine is in sight, so no real kubelet is found.
-    fn real() -> Self {
-        let node = Self::empty();
-        for name in ["meminfo", "loadavg", "sys"] {
-            symlink(format!("/proc/{name}"), node.path("host/proc").join(name)).unwrap();
-        }
-        node
-    }
-
-    fn empty() -> Self {
-        let binary = File::open(env!("CARGO_BIN_EXE_evictguard")).unwrap();
-        let node =
-            Self { directory: tempfile::tempdir().unwrap(), binary, user: geteuid().is_root().then_some(NOBODY) };
-        for name in ["", "state", "host", "host/proc"] {
-            fs::create_dir_all(node.path(name)).unwrap();
-            chown(node.path(name), node.user, node.user).unwrap();
-        }
-        node.configure("");
-        node
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.directory.path().join(name)
-    }
-
-    /// In place, since the guard keeps the kernel's files open. Padding covers what was there.
-    fn write(&self, name: &str, text: &str) {
-        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
-        let file = File::options().write(true).create(true).truncate(false).open(self.path(name)).unwrap();
-        file.set_permissions(fs::Permissions::from_mode(0o644)).unwrap();
-        let width = file.metadata().unwrap().len() as usize;
-        file.write_all_at(format!("{text:\n<width$}").as_bytes(), 0).unwrap();
-    }
-
-    fn configure(&self, more: &str) {
-        self.write("config.yaml", &format!("recorder: {{directory: {:?}}}\n{more}\n", self.path("recordings")));
-    }
-
-    fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(format!("/proc/self/fd/{}", self.binary.as_raw_fd()));
-        command.args(arguments.split_whitespace()).current_dir(&self.directory).stdin(Stdio::null()).env_clear();
-        let places = [
-            ("HOME", "none"),
-            ("KUBECONFIG", "none"),
-            ("EVICTGUARD_HOST_ROOT", "host"),
-            ("EVICTGUARD_STATE_DIR", "state"),
-        ];
-        command.envs(places.map(|(variable, name)| (variable, self.path(name))));
-        if let Some(user) = self.user {
-            command.uid(user).gid(user);
-        }
-        command
-    }
-
-    /// Runs a command that must end with this code and say this.
-    #[track_caller]
-    fn expect(&self, arguments: &str, code: i32, says: &str) -> String {
-        let output = self.command(arguments).output().unwrap();
-        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-        assert!(output.status.code() == Some(code) && said.contains(says), "{arguments}: {}: {said}", output.status);
-        said
-    }
-
-    fn json(&self, arguments: &str, code: i32) -> Value {
-        serde_json::from_str(&self.expect(&format!("{arguments} -o json"), code, "")).unwrap()
-    }
-
-    fn start(&self, arguments: &str) -> Guard {
-        let log = tempfile::NamedTempFile::new().unwrap();
-        let child = self.command(&format!("{RUN} {arguments}")).stderr(log.reopen().unwrap()).spawn().unwrap();
-        let mut guard = Guard { child, log, address: String::new() };
-        guard.address = served_address(&guard.logged("serving /metrics"));
-        guard
-    }
-}
-
-struct Guard {
-    child: Child,
-    log: tempfile::NamedTempFile,
-    address: String,
-}
-
-fn served_address(line: &Value) -> String {
-    line["message"].as_str().unwrap().rsplit(' ').next().unwrap().to_owned()
-}
-
-impl Guard {
-    fn lines(&self) -> Vec<Value> {
-        fs::read_to_string(&self.log).unwrap().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
-    }
-
-    #[track_caller]
-    fn eventually<T>(&self, what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-        let began = Instant::now();
-        loop {
-            if let Some(found) = look() {
-                return found;
-            }
-            assert!(began.elapsed() < PATIENCE, "never saw {what}:\n{}", fs::read_to_string(&self.log).unwrap());
-            sleep(Duration::from_millis(100));
-        }
-    }
-
-    #[track_caller]
-    fn logged(&self, text: &str) -> Value {
-        self.eventually(text, || self.lines().into_iter().find(|line| line.to_string().contains(text)))
-    }
-
-    fn get(&self, path: &str) -> (u16, String) {
-        let (mut stream, mut answer) = (TcpStream::connect(&self.address).unwrap(), String::new());
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream
-            .write_all(format!("GET {path} HTTP/1.1\r\nHost: guard\r\nConnection: close\r\n\r\n").as_bytes())
-            .unwrap();
-        stream.read_to_string(&mut answer).unwrap();
-        let (head, body) = answer.split_once("\r\n\r\n").unwrap();
-        (head.split(' ').nth(1).unwrap().parse().unwrap(), body.to_owned())
-    }
-
-    fn metric(&self, series: &str) -> Option<f64> {
-        let prefix = format!("evictguard_{series} ");
-        self.get("/metrics").1.lines().find_map(|line| line.strip_prefix(&prefix)?.parse().ok())
-    }
-
-    #[track_caller]
-    fn shows(&self, series: &str, value: f64) {
-        self.eventually(&format!("{series} {value}"), || self.metric(series).filter(|&shown| shown == value));
-    }
-
-    /// It has the lock, and has looked for everything once.
-    #[track_caller]
-    fn settled(self) -> Self {
-        self.shows("problem{problem=\"api\"}", 1.0);
-        self
-    }
-
-    fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
-    }
-
-    #[track_caller]
-    fn stop(&mut self) {
-        self.signal(Signal::TERM);
-        let began = Instant::now();
-        while self.child.try_wait().unwrap().is_none() && began.elapsed() < PATIENCE {
-            sleep(Duration::from_millis(20));
-        }
-        assert_eq!(self.child.try_wait().unwrap().and_then(|status| status.code()), Some(0), "{:#?}", self.lines());
-    }
-}
-
-impl Drop for Guard {
-    fn drop(&mut self) {
-        self.child.kill().ok();
-        self.child.wait().ok();
-    }
-}
+use evictguard::store::{BRAKES_FILE, PEAKS_FILE, PODS_FILE, PUBLISHED_FILE, saved};
+use fake_node::{Guard, Node, RUN, served_address, set_memory, small_node};
+use rustix::process::Signal;
+use serde_json::json;
 
 #[test]
-fn without_a_cluster_it_serves_real_signals_and_says_once_what_it_lacks() {
+fn off_a_node_it_serves_real_signals_and_says_once_and_calmly_that_there_is_no_kubelet() {
     let node = Node::real();
     let mut guard = node.start("").settled();
     assert_eq!(guard.get("/healthz").0, 200);
@@ -201,7 +29,8 @@ fn without_a_cluster_it_serves_real_signals_and_says_once_what_it_lacks() {
     let (code, why) = guard.get("/readyz");
     assert!(code == 503 && why.contains("no API server"), "{code} {why}");
 
-    node.expect("status", 0, "worker");
+    let screen = node.expect("status", 0, "There is no kubelet on this machine");
+    assert!(!screen.contains("DEGRADED") && !screen.contains("Problem"), "{screen}");
     let view = node.json("status", 0);
     assert_eq!((&view["mode"], view["problems"]["kubelet"].is_string()), (&json!("report"), true));
 
@@ -209,11 +38,47 @@ fn without_a_cluster_it_serves_real_signals_and_says_once_what_it_lacks() {
     sleep(Duration::from_secs(6));
     guard.stop();
     let lines = guard.lines();
+    let notes = lines.iter().filter(|line| line.to_string().contains("no kubelet"));
+    assert!(notes.count() == 1 && lines.iter().all(|line| line["level"] == "INFO"), "{lines:#?}");
+    node.expect("status", 2, "state");
+}
+
+#[test]
+fn on_a_node_it_warns_once_of_each_thing_that_it_lacks() {
+    let node = small_node();
+    set_memory(&node, [("a", 1), ("b", 1), ("c", 1)]);
+    let mut guard = node.start("").settled();
+    node.expect("status", 0, "DEGRADED");
+    sleep(Duration::from_secs(6));
+    guard.stop();
+    let lines = guard.lines();
     let mut problems: Vec<_> = lines.iter().filter_map(|line| line["problem"].as_str()).collect();
     problems.sort_unstable();
     assert!(problems.windows(2).all(|pair| pair[0] != pair[1]), "{lines:#?}");
-    assert!(["api", "cgroups", "kubelet"].iter().all(|problem| problems.contains(problem)), "{lines:#?}");
-    node.expect("status", 2, "state");
+    assert!(["api", "kubelet"].iter().all(|problem| problems.contains(problem)), "{lines:#?}");
+}
+
+#[test]
+fn advice_counts_what_is_outside_the_pods_and_says_how_long_it_has_watched() {
+    let node = small_node();
+    node.expect("advise --config config.yaml", 2, "run this on a node");
+    node.configure("kubelet: {flags: ['--kube-reserved=cpu=70m']}");
+    node.write("host/proc/meminfo", &format!("MemTotal: {} kB\nMemAvailable: {} kB\n", 4_000 << 10, 2_400 << 10));
+    let kubelet = "system.slice/kubelet.service";
+    for (cgroup, anon_mib, cache_mib) in [("", 1_500_i64, 2_000_i64), ("kubepods", 1_000, 300), (kubelet, 100, 60)] {
+        let (anon, cache) = (anon_mib << 20, cache_mib << 20);
+        let stat = format!("anon {anon}\nfile {cache}\ninactive_file 0\nactive_file {cache}\n");
+        node.write(&format!("host/sys/fs/cgroup/{cgroup}/memory.stat"), &stat);
+    }
+    node.write(&format!("host/sys/fs/cgroup/{kubelet}/cgroup.procs"), "7");
+    node.write("host/proc/7/comm", "containerd");
+    node.write("host/sys/fs/cgroup/kubepods/pids.current", "150");
+    node.expect("advise --config config.yaml", 0, "too brief");
+    let settings = node.json_of_stdout("advise --config config.yaml")["settings"].take();
+    let value = |section: &str, key: &str| settings[section][key]["value"].as_str().unwrap().to_owned();
+    assert_eq!([value("kubeReserved", "memory"), value("kubeReserved", "cpu")], ["200Mi", "70m"]);
+    assert_eq!([value("systemReserved", "memory"), value("systemReserved", "pid")], ["820Mi", "500"]);
+    assert_eq!(value("evictionHard", "memory.available"), "236Mi");
 }
 
 #[test]
@@ -279,6 +144,7 @@ fn the_pause_file_shows_within_ten_seconds() {
     // By the log first, since a scrape wakes the guard.
     guard.logged("paused: only reporting");
     guard.shows("paused", 1.0);
+    assert!(node.expect("status", 0, "").lines().next().unwrap().contains("paused"));
     assert!(began.elapsed() < Duration::from_secs(10), "{:?}", began.elapsed());
     fs::remove_file(node.path("state/paused")).unwrap();
     guard.shows("paused", 0.0);
@@ -315,7 +181,9 @@ fn a_log_that_nobody_reads_stalls_nothing() {
 fn damaged_state_does_not_stop_it() {
     let node = Node::real();
     let journals = evictguard::act::undo::JOURNALS;
-    for name in [PODS_FILE, BRAKES_FILE, "taint.json", "status.sock"].iter().chain(&journals) {
+    for name in
+        [PODS_FILE, BRAKES_FILE, PEAKS_FILE, PUBLISHED_FILE, "taint.json", "status.sock"].iter().chain(&journals)
+    {
         node.write(&format!("state/{name}"), "{\"version\":1,\"value\":\0é");
         chown(node.path("state").join(name), node.user, node.user).unwrap();
     }
@@ -346,33 +214,16 @@ fn a_recording_replays_exactly_and_a_bad_one_is_explained() {
     node.expect("replay config.yaml", 2, "is not a recording");
 }
 
-/// Sets each pod's memory, and `MemAvailable` to what they leave.
-fn set_memory(node: &Node, pods_mib: [(&str, i64); 3]) {
-    let used_mib = pods_mib.iter().map(|(_, mib)| mib).sum();
-    let pods = pods_mib.map(|(name, mib)| (format!("kubepods/pod{name}"), mib));
-    for (cgroup, mib) in pods.into_iter().chain([("kubepods".into(), used_mib), (String::new(), used_mib)]) {
-        let stat = format!("anon {}\nfile 0\ninactive_file 0\nactive_file 0\n", mib << 20);
-        node.write(&format!("host/sys/fs/cgroup/{cgroup}/memory.stat"), &stat);
-        node.write(&format!("host/sys/fs/cgroup/{cgroup}/memory.current"), &(mib << 20).to_string());
-    }
-    let meminfo = format!("MemTotal: {} kB\nMemAvailable: {} kB\n", TOTAL_MIB << 10, (TOTAL_MIB - used_mib) << 10);
-    node.write("host/proc/meminfo", &meminfo);
-}
-
 #[test]
 fn falling_memory_names_the_pod_that_grows_and_another_floor_replays_differently() {
-    let node = Node::empty();
-    node.configure("floors: {memory: 500Mi}");
-    node.write("host/sys/fs/cgroup/cgroup.controllers", "memory pids");
-    node.write("host/proc/loadavg", "0.1 0.2 0.3 2/400 999");
-    node.write("host/proc/sys/kernel/pid_max", "32768");
+    let node = small_node();
     node.write("host/proc/sys/net/netfilter/nf_conntrack_count", "950");
     node.write("host/proc/sys/net/netfilter/nf_conntrack_max", "1000");
     let leak = |mib| set_memory(&node, [("cni", 1_500), ("steady", 1_400), ("leak", mib)]);
     leak(100);
     let pods = ["cni", "steady", "leak"].map(|name| Pod {
         id: name.into(),
-        api: PodRef { namespace: "shop".into(), name: name.into(), uid: name.into(), owner: None },
+        api: PodRef { namespace: "shop".into(), name: name.into(), uid: name.into(), ..PodRef::default() },
         protection: (name == "cni").then(|| Protection::Networking("cilium".into())),
         ..Pod::default()
     });
@@ -393,6 +244,7 @@ fn falling_memory_names_the_pod_that_grows_and_another_floor_replays_differently
     }
     assert_eq!(guard.logged("WouldAct")["pod"], "shop/leak");
     guard.shows("would_act_total{resource=\"memory\"}", 1.0);
+    guard.shows(r#"workload_would_act_total{resource="memory",pod_namespace="shop",workload="Pod/leak"}"#, 1.0);
     assert_eq!(guard.metric("decisions_total{resource=\"memory\"}"), Some(0.0));
     guard.stop();
 

@@ -9,7 +9,7 @@ use control_plane::objects::{node, pod, with};
 use control_plane::{ControlPlane, connect, eventually, path_of};
 use evictguard::cluster::{self, Cluster, TAINT_KEY, Write};
 use evictguard::config::yaml;
-use evictguard::model::{Mode, PodRef, Verdict};
+use evictguard::model::{MAX_HISTORY_BYTES, Mode, PodRef, Verdict};
 use serde_json::{Value, json};
 
 const DEADLINE: Duration = Duration::from_secs(20);
@@ -42,7 +42,7 @@ impl Installed {
         let plane = ControlPlane::shared();
         plane.kubectl(&["apply", "--validate=strict", "--warnings-as-errors", "-k", &manifests(mode)]);
         let taints = json!({"spec": {"taints": [{"key": "dedicated", "value": "gpu", "effect": "NoSchedule"}]}});
-        plane.create(with(node("a"), taints));
+        plane.create(with(with(node("a"), taints), json!({"metadata": {"annotations": {"theirs": "kept"}}})));
         plane.create(node("b"));
         plane.create(with(pod("kube-system", "guard", "a"), json!({"spec": {"serviceAccountName": "evictguard"}})));
         let guard = sign_in(&plane, &["--bound-object-kind=Pod", "--bound-object-name=guard"]);
@@ -68,7 +68,7 @@ impl Installed {
     fn pod(&self, name: &str, node: &str, spec: Value) -> PodRef {
         let created = self.plane.create(with(pod("shop", name, node), json!({"spec": spec})));
         let uid = created["metadata"]["uid"].as_str().unwrap().into();
-        PodRef { namespace: "shop".into(), name: name.into(), uid, owner: None }
+        PodRef { namespace: "shop".into(), name: name.into(), uid, ..PodRef::default() }
     }
 
     #[track_caller]
@@ -104,8 +104,9 @@ fn only_enforce_mounts_the_host_writable_or_may_signal() {
 #[test]
 #[ignore = "needs a control plane: set EVICTGUARD_K8S_BIN"]
 fn permissions_grow_with_the_mode_and_shrink_again() {
-    let from_the_start = ["list pods", "watch pods", "get nodes", "list nodes", "watch nodes", "create events"];
-    let from_evict = ["create pods/eviction", "patch nodes"];
+    let from_the_start =
+        ["list pods", "watch pods", "get nodes", "list nodes", "watch nodes", "patch nodes", "create events"];
+    let from_evict = ["create pods/eviction"];
     let from_enforce = ["delete pods", "patch pods/status"];
     let never = ["get secrets", "get nodes/proxy", "create pods/exec", "create pods", "patch pods", "delete nodes"];
     for mode in [Mode::Evict, Mode::Enforce, Mode::Report] {
@@ -144,6 +145,10 @@ fn a_guard_changes_nothing_on_a_node_but_its_own_taint_on_its_own() {
         json!({"metadata": {"labels": null}}),
         json!({"metadata": {"labels": {"role": "any"}}}),
         json!({"metadata": {"annotations": {"evictguard/paused": "false"}}}),
+        json!({"metadata": {"annotations": {"evictguard/status": "{}", "evictguard/statuses": "{}"}}}),
+        json!({"metadata": {"annotations": {"theirs": null}}}),
+        json!({"metadata": {"annotations": {"theirs": "changed"}}}),
+        json!({"metadata": {"annotations": null}}),
         json!({"metadata": {"finalizers": ["evictguard/keep"]}}),
     ] {
         installed.refuses(Write::Patch, "/api/v1/nodes/a", change, "only the taint");
@@ -160,6 +165,27 @@ fn a_guard_changes_nothing_on_a_node_but_its_own_taint_on_its_own() {
         }
         installed.plane.patch("/api/v1/nodes/a", json!({"spec": {"taints": null}}));
     }
+}
+
+#[test]
+#[ignore = "needs a control plane: set EVICTGUARD_K8S_BIN"]
+fn in_report_mode_a_guard_writes_its_status_and_history_on_its_own_node_and_nothing_else() {
+    let installed = Installed::new(Mode::Report);
+    let may_taint = || run(installed.guard.set_taint("a", true, true)).0 == Verdict::Done;
+    eventually("the policy is in force", || !may_taint());
+    for key in ["evictguard/status", "evictguard/history"] {
+        let of_length = |length| json!({"metadata": {"annotations": {key: "x".repeat(length)}}});
+        run(installed.guard.write(Write::Patch, "/api/v1/nodes/a", &of_length(MAX_HISTORY_BYTES))).unwrap();
+        installed.refuses(Write::Patch, "/api/v1/nodes/a", of_length(MAX_HISTORY_BYTES + 1), "8192 characters");
+        installed.refuses(Write::Patch, "/api/v1/nodes/b", of_length(1), "only its own node");
+    }
+    installed.refuses(Write::Patch, "/api/v1/nodes/a", json!({"spec": {"unschedulable": true}}), "only the taint");
+    run(installed.guard.remove_annotations("a")).unwrap();
+    assert_eq!(installed.plane.get("/api/v1/nodes/a").unwrap()["metadata"]["annotations"], json!({"theirs": "kept"}));
+
+    // What a guard in another mode left, it may take off.
+    assert_eq!(run(connect(&installed.plane.kubeconfig).set_taint("a", true, false)), DONE);
+    assert_eq!(run(installed.guard.set_taint("a", false, false)), DONE);
 }
 
 #[test]

@@ -431,3 +431,45 @@ fn nobody_stands_in_on_a_disk_while_kubelet_has_images_to_delete() {
     };
     assert_eq!([1, 50].map(victims_with), ["large", ""]);
 }
+
+fn volunteer(mut tenant: Tenant) -> Tenant {
+    std::sync::Arc::make_mut(&mut tenant.pod).volunteers = true;
+    tenant
+}
+
+/// The simulation's judge knows nothing of volunteers, so its promises are not asked.
+fn run_with_volunteers(mode: Mode, tenants: Vec<Tenant>) -> Run {
+    simulation::run(node_with_line(MEMORY, tenants), &config(mode), 400)
+}
+
+#[test]
+fn a_volunteer_goes_first_whatever_its_priority_and_request_but_buys_a_leak_only_one_reprieve() {
+    for mode in [Mode::Evict, Mode::Enforce] {
+        let volunteers = ["first", "second"].map(|name| volunteer(steady(name, 5_000, 900, 600)));
+        let run = run_with_volunteers(mode, [&volunteers[..], &[leak("leak", 0, 0, 10)]].concat());
+        assert_eq!(victims(&run), ["first", "leak"], "{mode}");
+    }
+}
+
+#[test]
+fn a_volunteer_stays_if_it_would_not_help_or_nothing_is_short_or_it_is_protected() {
+    let victims_with =
+        |volunteer, other| victims(&run_with_volunteers(Mode::Enforce, vec![volunteer, other])).join(" ");
+    assert_eq!(victims_with(volunteer(steady("small", 0, 64, 4)), leak("leak", 0, 0, 10)), "leak");
+    assert_eq!(victims_with(volunteer(steady("large", 0, 0, 600)), tenant("peak", 0, 0, stops_at(1_800, 50))), "");
+    let protected = volunteer(steady("dns", 0, 0, 600).protected(Some(Protection::CriticalPriority)));
+    assert_eq!(victims_with(protected, leak("leak", 0, 0, 10)), "leak");
+}
+
+#[test]
+fn a_volunteer_within_its_request_is_only_ever_evicted() {
+    for admission in [Admission::Allowed, Admission::Budget] {
+        let growing = Tenant { admission, ..volunteer(tenant("growing", 0, 3_000, stops_at(2_600, 10))) };
+        let run = run_with_volunteers(Mode::Enforce, vec![growing]);
+        let count = |is: fn(&Command) -> bool| run.commands.iter().filter(|(_, it)| is(it)).count();
+        assert!(count(|it| matches!(it, Command::Evict { .. })) > 0, "{admission:?}");
+        let is_force =
+            |it: &Command| matches!(it, Command::Hold { .. } | Command::Signal { .. } | Command::Override { .. });
+        assert_eq!(count(is_force), 0, "{admission:?}");
+    }
+}

@@ -30,9 +30,10 @@ podMonitor:
   labels: {}
 
 recordings:
-  # A directory on the node, such as /var/lib/evictguard. Unset, recordings go when the pod does.
-  # A purge empties it, so its name must contain "evictguard".
-  hostPath: ""
+  # A directory on the node. A purge empties it, so its name must contain "evictguard".
+  hostPath: /var/lib/evictguard
+  # Keeps them in the pod instead, where every upgrade deletes them.
+  emptyDir: false
 
 # Gives networking pods a critical priority class as they are created, if the API server offers
 # MutatingAdmissionPolicy: see docs/audit.md. `auto` does so in evict and enforce mode. Or true, or false.
@@ -44,7 +45,7 @@ admissionPolicy:
   # Confines evictions too. The API server then looks at every pod of a namespace for each eviction in it.
   evictions: true
 
-# A Job that takes the guard's taint off every node on uninstall, and on a change to `report`.
+# A Job that takes the guard's taint off every node on a change to `report`, and its annotations too on uninstall.
 untaint:
   enabled: true
   # Not every taint, or the Job could be placed on a dead node.

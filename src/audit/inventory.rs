@@ -49,10 +49,11 @@ impl Inventory {
         }
     }
 
-    pub fn add_node(&mut self, node: Node) {
+    pub fn add_node(&mut self, mut node: Node) {
         if node.spec.taints.iter().any(|taint| taint.key.ends_with("ClusterAutoscaler")) {
             self.suspect_autoscaler();
         }
+        node.metadata.annotations.clear();
         self.nodes.push(Node { status: Default::default(), ..node });
     }
 

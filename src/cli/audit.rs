@@ -47,7 +47,7 @@ pub struct Args {
 pub(super) fn run(args: Args) -> anyhow::Result<Exit> {
     let protect = args.cluster.protect()?;
     if let Some(version) = args.policy {
-        let version = version.map_or_else(|| args.cluster.run(promote::served_version).map(String::from), Ok)?;
+        let version = version.map_or_else(|| args.cluster.target.run(promote::served_version).map(String::from), Ok)?;
         return print_policy(&promote::manifest(&version, &protect), &args.output);
     }
     let mut inventory =
@@ -56,7 +56,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<Exit> {
         inventory.suspect_autoscaler();
     }
     if args.filename.is_empty() {
-        args.cluster.run(async |cluster| audit::live::read(cluster, &mut inventory).await)?;
+        args.cluster.target.run(async |cluster| audit::live::read(cluster, &mut inventory).await)?;
     } else {
         audit::manifests::read(&args.filename, &mut inventory)?;
     }
@@ -83,8 +83,8 @@ fn print_policy(manifest: &str, output: &OutputArgs) -> anyhow::Result<Exit> {
 
 /// The patches must go to the cluster that was audited.
 fn kubectl_flags(cluster: &ClusterArgs) -> Vec<String> {
-    let kubeconfig = cluster.kubeconfig.iter().map(|path| format!("--kubeconfig={}", path.display()));
-    kubeconfig.chain(cluster.context.iter().map(|name| format!("--context={name}"))).collect()
+    let kubeconfig = cluster.target.kubeconfig.iter().map(|path| format!("--kubeconfig={}", path.display()));
+    kubeconfig.chain(cluster.target.context.iter().map(|name| format!("--context={name}"))).collect()
 }
 
 fn text(report: &Report) -> String {

@@ -15,6 +15,12 @@ pub struct ClusterArgs {
     /// The guard's config file, for its `protect` settings
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    #[command(flatten)]
+    pub target: TargetArgs,
+}
+
+#[derive(clap::Args)]
+pub struct TargetArgs {
     /// The kubeconfig to use [default: $KUBECONFIG, ~/.kube/config, then the pod's service account]
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
@@ -27,11 +33,24 @@ impl ClusterArgs {
     pub fn protect(&self) -> anyhow::Result<Protect> {
         Ok(config::load(self.config.as_deref())?.protect)
     }
+}
+
+impl TargetArgs {
+    pub fn is_given(&self) -> bool {
+        self.kubeconfig.is_some() || self.context.is_some()
+    }
+
+    pub fn connect(&self) -> anyhow::Result<Cluster> {
+        Cluster::connect(&Target {
+            kubeconfig: self.kubeconfig.clone(),
+            context: self.context.clone(),
+            api_server: None,
+        })
+    }
 
     /// Runs `work` on this thread, with a client for the chosen cluster.
     pub fn run<T>(&self, work: impl AsyncFnOnce(&Cluster) -> anyhow::Result<T>) -> anyhow::Result<T> {
-        let target = Target { kubeconfig: self.kubeconfig.clone(), context: self.context.clone(), api_server: None };
-        cluster::block_on(work(&Cluster::connect(&target)?))
+        cluster::block_on(work(&self.connect()?))
     }
 }
 

@@ -89,7 +89,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<Exit> {
             Progress::Outage(error) => format!("waiting: {error:#}"),
         });
     };
-    let outcome = args.cluster.run(async |cluster| drain::drain(cluster, node, &options, &mut show).await)?;
+    let outcome = args.cluster.target.run(async |cluster| drain::drain(cluster, node, &options, &mut show).await)?;
     args.output.print(&summary(node, &outcome), text)?;
     Ok(if matches!(outcome.ending, Ending::Planned | Ending::Drained) { Exit::Fine } else { Exit::Findings })
 }

@@ -1,22 +1,34 @@
 //! `evictguard replay`.
 
-use std::fs::File;
-use std::path::PathBuf;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{anyhow, ensure};
 
 use super::Exit;
+use super::cluster::{TargetArgs, object_name};
 use super::output::OutputArgs;
+use super::recording::{decision_id, fetch, open};
 use crate::config;
 use crate::model::text::{duration, printable};
 use crate::model::{Command, Mode, Report};
 use crate::report::render;
+use crate::store::archive;
 use crate::store::replay::{Changes, Replay, replay};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A file from the flight recorder or from `run --record`
-    recording: PathBuf,
+    /// A recording, a directory of them, or - for standard input. With --node, a decision's id
+    #[arg(required_unless_present = "node")]
+    recording: Option<PathBuf>,
+    /// The decision to look for in a directory [default: the newest recording]
+    #[arg(value_parser = decision_id, conflicts_with = "node")]
+    id: Option<String>,
+    /// Fetch the recording from the guard's pod on this node
+    #[arg(long, value_name = "NAME", value_parser = object_name)]
+    node: Option<String>,
+    #[command(flatten)]
+    target: TargetArgs,
     /// Decide under this config instead, up to the first decision that differs
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -29,11 +41,37 @@ pub struct Args {
 
 pub(super) fn run(args: Args) -> anyhow::Result<Exit> {
     let config = args.config.as_deref().map(|path| config::load(Some(path))).transpose()?;
-    let name = args.recording.display().to_string();
-    let file = File::open(&args.recording).with_context(|| format!("cannot read {name}"))?;
-    let result = replay(file, &name, &Changes { config, mode: args.mode })?;
+    let (source, name) = source(&args)?;
+    let result = replay(source, &name, &Changes { config, mode: args.mode })?;
     args.output.print(&result, text)?;
     Ok(if result.difference.is_some() { Exit::Findings } else { Exit::Fine })
+}
+
+/// With its name for messages.
+fn source(args: &Args) -> anyhow::Result<(Box<dyn Read>, String)> {
+    let given = args.recording.as_deref();
+    if let Some(node) = &args.node {
+        let id = given.map(|id| decision_id(&id.to_string_lossy())).transpose().map_err(|wanted| anyhow!(wanted))?;
+        return Ok((Box::new(fetch(&args.target, node, id.as_deref())?), format!("the recording from {node}")));
+    }
+    let path = given.unwrap_or(Path::new("-"));
+    ensure!(
+        args.id.is_none() || path.is_dir(),
+        "an id picks a recording in a directory, and {} is none",
+        path.display()
+    );
+    if path == Path::new("-") {
+        return Ok((Box::new(std::io::stdin()), "standard input".into()));
+    }
+    let file = if path.is_dir() { archive::find(path, args.id.as_deref())? } else { path.to_owned() };
+    ensure!(
+        file.exists() || decision_id(&file.to_string_lossy()).is_err(),
+        "add --node, to say whose decision that is"
+    );
+    if path.is_dir() {
+        eprintln!("evictguard: replaying {}", printable(&file.display().to_string()));
+    }
+    Ok((Box::new(open(&file)?), file.display().to_string()))
 }
 
 fn text(replay: &Replay) -> String {

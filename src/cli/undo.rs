@@ -1,5 +1,6 @@
 //! `evictguard undo`.
 
+use std::cell::RefCell;
 use std::fs;
 
 use anyhow::Context;
@@ -13,8 +14,8 @@ use crate::kubelet::Settings;
 use crate::model::Verdict;
 use crate::model::text::printable;
 use crate::node::{Root, kubelet};
-use crate::store::StateDir;
-use crate::store::recording::Archive;
+use crate::store::archive::Archive;
+use crate::store::{PUBLISHED_FILE, StateDir};
 use crate::{cluster, daemon};
 
 #[derive(clap::Args)]
@@ -22,7 +23,10 @@ pub struct Args {
     /// Only take the guard's taint off every node of the cluster
     #[arg(long, conflicts_with = "purge")]
     taints: bool,
-    /// Also delete the guard's state and recordings on this node
+    /// Only remove the guards' status and history from every node of the cluster
+    #[arg(long, conflicts_with = "purge")]
+    annotations: bool,
+    /// Also delete the guard's state, recordings and history on this node
     #[arg(long)]
     purge: bool,
     #[command(flatten)]
@@ -37,10 +41,19 @@ pub(super) fn run(args: Args) -> anyhow::Result<Exit> {
     let (flags, root) = args.guard.into_parts();
     // A broken config may be why the guard is not running.
     let config = flags.load_config().unwrap_or_else(|_| flags.over(Config::default()));
-    let undone = if args.taints {
+    let undone = if args.taints || args.annotations {
         let cluster = daemon::connect(&config, kubelet_settings(&config, &root).as_ref())?;
-        let nodes = cluster::block_on(cluster.clear_taints())?;
-        Undone { restored: nodes.iter().map(|node| format!("the taints of node {node}")).collect(), failed: Vec::new() }
+        cluster::block_on(async {
+            let mut restored = Vec::new();
+            if args.taints {
+                restored.extend(cluster.clear_taints().await?.iter().map(|node| format!("the taints of node {node}")));
+            }
+            if args.annotations {
+                let nodes = cluster.clear_annotations().await?;
+                restored.extend(nodes.iter().map(|node| format!("the annotations of node {node}")));
+            }
+            Ok(Undone { restored, failed: Vec::new() })
+        })?
     } else {
         let state = StateDir::new(args.state.directory());
         let lock = state.try_lock().with_context(|| format!("cannot lock {}", state.path().display()))?;
@@ -53,6 +66,10 @@ pub(super) fn run(args: Args) -> anyhow::Result<Exit> {
         let mut undone = undo(&root, &state);
         if state.may_have_tainted() {
             untaint(&config, &root, &state, &mut undone)?;
+        }
+        // Its history is no change to the node, so a server that cannot be told fails nothing.
+        if let Err(error) = tell_node(&config, &root, &state, args.purge) {
+            eprintln!("evictguard: the Node keeps the guard's last status: {}", printable(&format!("{error:#}")));
         }
         if args.purge && undone.failed.is_empty() {
             state.purge().with_context(|| format!("cannot empty {}", state.path().display()))?;
@@ -77,6 +94,24 @@ fn print(output: &OutputArgs, undone: &Undone) -> anyhow::Result<Exit> {
 /// They hold the credentials of last resort and the node's name, as they do for the guard.
 fn kubelet_settings(config: &Config, root: &Root) -> Option<Settings> {
     kubelet::discover(root, &config.kubelet).ok().map(|found| found.settings)
+}
+
+/// Says on the Node that a guard has died, or for a purge removes all that it wrote there.
+fn tell_node(config: &Config, root: &Root, state: &StateDir, is_purge: bool) -> anyhow::Result<()> {
+    let dead = daemon::Publisher::of_dead_guard(state.clone()).filter(|_| !is_purge);
+    if dead.is_none() && !(is_purge && state.join(PUBLISHED_FILE).exists()) {
+        return Ok(());
+    }
+    let kubelet = kubelet_settings(config, root);
+    let (cluster, node) =
+        (daemon::connect(config, kubelet.as_ref())?, daemon::node_name(config, root, kubelet.as_ref()));
+    cluster::block_on(async {
+        match dead {
+            Some(dead) => daemon::Publisher::finish(&RefCell::new(dead), &cluster, &node).await,
+            None => cluster.remove_annotations(&node).await?,
+        }
+        Ok(())
+    })
 }
 
 fn untaint(config: &Config, root: &Root, state: &StateDir, undone: &mut Undone) -> anyhow::Result<()> {

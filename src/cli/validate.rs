@@ -54,7 +54,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<Exit> {
         progress(attempt.as_ref().map_or_else(|error| format!("waiting: {error:#}"), waiting_for));
     };
     let limit = args.wait.unwrap_or_default();
-    let validation = args.cluster.run(async |cluster| validate::wait(cluster, &scope, limit, show).await)?;
+    let validation = args.cluster.target.run(async |cluster| validate::wait(cluster, &scope, limit, show).await)?;
     args.output.print(&validation, text)?;
     Ok(if validation.ok { Exit::Fine } else { Exit::Findings })
 }

@@ -1,14 +1,17 @@
-//! The API server: client, lists, watches, Events, the taint, and one evict-or-delete.
+//! The API server: client, lists, watches, Events, the taint, annotations, exec, and one evict-or-delete.
 //!
 //! kube supplies the kubeconfig, credentials and TLS. Requests are made here, because its typed API holds whole
 //! responses in memory and sets no deadlines.
 
+mod annotations;
 mod body;
 mod events;
+mod exec;
 mod failure;
 mod list;
 mod removal;
 mod request;
+mod table;
 mod taint;
 mod target;
 #[cfg(test)]
@@ -25,6 +28,7 @@ pub use failure::{Failure, is_transient};
 pub use list::Selectors;
 pub use removal::Removal;
 pub use request::Write;
+pub use table::Row;
 pub use taint::TAINT_KEY;
 pub use target::Target;
 pub use watch::Change;

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
-use super::list::Identity;
+use super::list::{Form, Identity};
 use super::{Cluster, Failure};
 use crate::model::api;
 use crate::model::text::printable;
@@ -121,7 +121,8 @@ impl Watch<'_> {
     /// Asks the server's cache, as kubelet does. Pages would come from etcd, which has no index by node and would
     /// scan every pod in the cluster for each guard.
     async fn relist<T: DeserializeOwned>(&self, on: &mut impl FnMut(Change<T>)) -> Result<String, Failure> {
-        let mut list = self.cluster.page(self.path, &ListParams::default().fields(&self.fields).match_any()).await?;
+        let mut list =
+            self.cluster.page(Form::Whole, self.path, &ListParams::default().fields(&self.fields).match_any()).await?;
         on(Change::Relisting);
         while let Some(object) = list.next().await? {
             deliver(object, Change::Listed, on);

@@ -20,7 +20,7 @@ const fn rule(key: &'static str, wants: &'static str, holds: fn(&Config) -> bool
 
 const SIZE: &str = "a size of at least 1Mi with its unit, such as 256Mi, a percentage up to 50%, or 0 for no floor";
 const COUNT: &str = "a count of at least 10, a percentage up to 50%, or 0 for no floor";
-const SELECTOR: &str = "`{namespace: NAME, labels: {KEY: \"VALUE\"}}`, with an exact name and exact labels";
+const SELECTOR: &str = "`{namespace: NAME, labels: {KEY: \"VALUE\"}}`, with exact labels; `*` may stand for a part of the name, as in `\"team-*\"`, but not for all of it";
 const HOUR_S: i64 = 3_600;
 
 pub const RULES: &[Rule] = &[
@@ -29,6 +29,7 @@ pub const RULES: &[Rule] = &[
     rule("node", "the name that `kubectl get nodes` shows", |c| c.node.iter().all(|name| is_name(name))),
     rule("kubeconfig", "a file's path", |c| c.kubeconfig.iter().all(|path| path.file_name().is_some())),
     rule("apiServer", "a URL such as https://10.0.0.1:6443", |c| c.api_server.iter().all(|url| is_url(url))),
+    rule("publishStatus", "true or false", |_| true),
     rule("floors.memory", SIZE, |c| is_floor(&c.floors.memory, 1 << 20)),
     rule("floors.disk", SIZE, |c| is_floor(&c.floors.disk, 1 << 20)),
     rule("floors.inodes", COUNT, |c| is_floor(&c.floors.inodes, 10)),
@@ -44,7 +45,7 @@ pub const RULES: &[Rule] = &[
         lasts(c.timing.steer_for, 0..=24 * HOUR_S)
     }),
     rule("maxVictims", "a whole number of at least 1; for no victims, set `mode: report`", |c| c.max_victims >= 1),
-    rule("disabledRungs", "shield, trim, hold, evict, steer, override or signal", |_| true),
+    rule("disabledRungs", "shield, reserve, trim, hold, evict, stand-in, steer, override or signal", |_| true),
     rule("protect.selectors", SELECTOR, |c| c.protect.selectors.iter().all(can_match)),
     rule("protect.priorityClasses", "a PriorityClass's exact name", |c| {
         c.protect.priority_classes.iter().all(|name| is_name(name))
@@ -80,7 +81,11 @@ fn is_name(name: &str) -> bool {
 
 fn can_match(selector: &Selector) -> bool {
     let is_label = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./".contains(&byte));
-    is_name(&selector.namespace) && selector.labels.iter().all(|(key, value)| is_label(key) && is_label(value))
+    // A pattern for every namespace would let any tenant protect itself with a label.
+    let fixed = selector.namespace.replace('*', "");
+    is_name(&fixed)
+        && fixed.contains(|c: char| c.is_ascii_alphanumeric())
+        && selector.labels.iter().all(|(key, value)| is_label(key) && is_label(value))
 }
 
 fn is_url(url: &str) -> bool {

@@ -10,11 +10,13 @@ use futures_util::stream::FuturesUnordered;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 
+use super::flags::is_in_pod;
 use super::network::Circumstances;
+use super::publisher::Publisher;
 use super::roster::Roster;
 use super::{Message, Shared, connect, harden, node_name};
-use crate::cluster::{Cluster, Events};
-use crate::model::{Mode, News, Outcome, Pod, Report, Resource, Rung, Verdict};
+use crate::cluster::{Change, Cluster, Events};
+use crate::model::{Decision, Mode, News, Notice, Outcome, Pod, Resource, Rung, Summary, Verdict};
 
 const REMOVAL_DEADLINE: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_secs(5);
@@ -29,6 +31,9 @@ pub enum Request {
         overriding: Option<String>,
     },
     Steer(bool),
+    /// Nothing is kept on the Node until there is one.
+    Summary(Summary),
+    Decision(Decision),
 }
 
 /// Returns when the guard has stopped asking.
@@ -36,10 +41,11 @@ pub async fn serve(
     shared: &Shared,
     mut circumstances: watch::Receiver<Circumstances>,
     mut requests: mpsc::UnboundedReceiver<Request>,
-    reports: mpsc::Receiver<Report>,
+    reports: mpsc::Receiver<Notice>,
 ) {
     let roster = RefCell::new(Roster::restore(shared.clone(), circumstances.clone()));
-    let Some((cluster, node)) = reach(shared, &mut circumstances, &mut requests).await else { return };
+    let publisher = RefCell::new(Publisher::restore(shared.state_dir.clone()));
+    let Some((cluster, node)) = reach(shared, &mut circumstances, &mut requests, &publisher).await else { return };
     harden::shed_start_up_code();
     shared.outbox.send(Message::Rehearse);
     tracing::info!("watching node {node} at {}", cluster.server());
@@ -47,7 +53,15 @@ pub async fn serve(
     let background = async {
         tokio::join!(
             follow_pods(&cluster, &node, &roster, circumstances.clone()),
-            cluster.watch_node(&node, |change| roster.borrow_mut().node_changed(change)),
+            cluster.watch_node(&node, |change| {
+                match &change {
+                    Change::Listed(node) | Change::Applied(node) => publisher.borrow_mut().see(Some(node)),
+                    Change::Deleted(_) => publisher.borrow_mut().see(None),
+                    _ => {}
+                }
+                roster.borrow_mut().node_changed(change)
+            }),
+            Publisher::run(&publisher, &cluster, &node, |problem| shared.outbox.problem("publish", problem)),
             Roster::keep_up(&roster),
             check_rights(shared, &cluster, &node, &roster, circumstances.clone()),
             steer(shared, &cluster, &node, &roster, steering.subscribe()),
@@ -55,12 +69,15 @@ pub async fn serve(
     };
     let work = async {
         tokio::select! {
-            () = answer(shared, &cluster, requests, &steering) => {}
+            () = answer(shared, &cluster, requests, &steering, &publisher) => {}
             _ = background => {}
         }
-        if *steering.borrow() || *roster.borrow().tainted.borrow() {
-            set_taint(shared, &cluster, &node, false).await;
-        }
+        let untaint = async {
+            if *steering.borrow() || *roster.borrow().tainted.borrow() {
+                set_taint(shared, &cluster, &node, false).await;
+            }
+        };
+        tokio::join!(untaint, Publisher::finish(&publisher, &cluster, &node));
     };
     tokio::join!(work, Events::new(&node).run(&cluster, reports));
 }
@@ -70,6 +87,7 @@ async fn reach(
     shared: &Shared,
     circumstances: &mut watch::Receiver<Circumstances>,
     requests: &mut mpsc::UnboundedReceiver<Request>,
+    publisher: &RefCell<Publisher>,
 ) -> Option<(Cluster, String)> {
     let mut told = String::new();
     loop {
@@ -86,10 +104,25 @@ async fn reach(
         }
         tokio::select! {
             () = sleep(RETRY) => {}
-            request = requests.recv() => if let Request::Remove { pod, resource, overriding, .. } = request? {
-                tell(shared, &pod, resource, overriding.is_some(), (Verdict::Unanswered, told.clone()));
+            request = requests.recv() => match request? {
+                Request::Remove { pod, resource, overriding, .. } => {
+                    tell(shared, &pod, resource, overriding.is_some(), (Verdict::Unanswered, told.clone()));
+                }
+                request => keep(shared, publisher, request),
             }
         }
+    }
+}
+
+/// Takes in a request that needs no answer from the server.
+fn keep(shared: &Shared, publisher: &RefCell<Publisher>, request: Request) {
+    match request {
+        Request::Summary(summary) => publisher.borrow_mut().set_summary(summary),
+        Request::Decision(decision) => {
+            shared.board.count_victim(&decision);
+            publisher.borrow_mut().add(decision);
+        }
+        Request::Remove { .. } | Request::Steer(_) => {}
     }
 }
 
@@ -103,6 +136,7 @@ async fn answer(
     cluster: &Cluster,
     mut requests: mpsc::UnboundedReceiver<Request>,
     steering: &watch::Sender<bool>,
+    publisher: &RefCell<Publisher>,
 ) {
     let mut in_flight = FuturesUnordered::new();
     loop {
@@ -118,6 +152,7 @@ async fn answer(
                     };
                     tell(shared, &pod, resource, overriding.is_some(), answer);
                 }),
+                Some(request) => keep(shared, publisher, request),
             }
         }
     }
@@ -161,10 +196,11 @@ async fn check_rights(
                     .insert(rung, format!("not allowed to {verb} pods/{subresource}").trim_end_matches('/').to_owned());
             }
         }
-        let recheck = !lacking.is_empty();
         if mode != Mode::Report && cluster.set_taint(node, true, true).await.0 == Verdict::Forbidden {
             lacking.insert(Rung::Steer, "not allowed to taint the node; a node's own credentials never are".into());
         }
+        // In a pod, the policy that allows the taint may come a moment after the new mode.
+        let recheck = lacking.keys().any(|&rung| rung != Rung::Steer || is_in_pod());
         shared.outbox.send(Message::ApiRungs(lacking));
         tokio::select! {
             _ = up.wait_for(|up| !*up) => {}

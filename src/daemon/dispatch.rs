@@ -9,10 +9,10 @@ use super::changes::Changes;
 use super::housekeeping::Chore;
 use super::network::Network;
 use super::workers::{self, KernelJob};
-use super::{Shared, rehearsal};
+use super::{Shared, notices, rehearsal};
 use crate::act::reserve::Claimant;
 use crate::act::{Target, signal};
-use crate::model::{Command, Outcome, PodId, Report, Resource, Rung, Stop, Verdict};
+use crate::model::{Command, Decision, Outcome, PodId, Report, Resource, Rung, Stop, Verdict};
 use crate::node::sampler::Sampler;
 use crate::node::{Root, clock};
 use crate::policy::State;
@@ -26,7 +26,7 @@ const PENDING_STOPS_EVERY_MS: i64 = 20;
 
 pub struct Hands {
     shared: Shared,
-    network: Network,
+    pub network: Network,
     chores: mpsc::Sender<Chore>,
     pub changes: Changes,
     links_asked: Option<Instant>,
@@ -111,7 +111,7 @@ impl Hands {
 
     /// Returns the outcomes that are known at once. Reports wait until everything has been done.
     pub fn carry_out(&mut self, commands: &[Command], state: &State, sampler: &mut Sampler) -> Vec<Outcome> {
-        let outcomes = commands.iter().filter_map(|command| self.act(command, state, sampler)).collect();
+        let outcomes: Vec<_> = commands.iter().filter_map(|command| self.act(command, state, sampler)).collect();
         let target = |pod: &PodId| find_target(pod, &self.shared.root, &self.linked_containers, state, sampler);
         self.changes.holds.renew(clock::monotonic_ms(), target);
         if state.is_acting() && self.links_asked.is_none_or(|asked| asked.elapsed() >= LINKS_EVERY) {
@@ -119,6 +119,7 @@ impl Hands {
             self.chores.send(Chore::ReadLinks).ok();
         }
         commands.iter().filter_map(Command::as_report).for_each(|report| self.publish(report));
+        notices::of_step(commands, &outcomes, state, sampler).into_iter().for_each(|it| self.network.publish(it));
         outcomes
     }
 
@@ -179,7 +180,7 @@ impl Hands {
     fn publish(&mut self, report: &Report) {
         log::report(report);
         self.shared.board.count_report(report);
-        self.network.publish(Report { evidence: None, ..report.clone() });
+        Decision::of(report).into_iter().for_each(|decision| self.network.ask(Request::Decision(decision)));
         let recent = Arc::make_mut(&mut self.recent);
         if recent.len() == RECENT_REPORTS {
             recent.pop_front();

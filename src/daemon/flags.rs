@@ -51,6 +51,10 @@ pub fn connect(config: &Config, kubelet: Option<&Settings>) -> anyhow::Result<Cl
     })
 }
 
+pub fn is_in_pod() -> bool {
+    std::env::var_os("KUBERNETES_SERVICE_HOST").is_some()
+}
+
 pub fn node_name(config: &Config, root: &Root, kubelet: Option<&Settings>) -> String {
     config.node.clone().unwrap_or_else(|| crate::node::kubelet::node_name(root, kubelet))
 }

@@ -1,7 +1,7 @@
 //! What changes seldom or may block: the guard's config, kubelet's settings and log links, and the host's own state.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
@@ -12,15 +12,16 @@ use super::flags::places;
 use super::network::Circumstances;
 use super::{Flags, Message, Shared, spawn};
 use crate::config::{self, Config};
-use crate::model::{News, Resource, Shortage};
+use crate::model::{News, OVERHEAD_EVERY_S, Peaks, Resource, Shortage};
 use crate::node::cgroups::Cgroups;
 use crate::node::disk::{self, Filesystems};
 use crate::node::kubelet::{self, Found};
-use crate::node::{Stamp, host, shortages};
+use crate::node::{Stamp, host, overhead, shortages};
+use crate::store::{PEAKS_FILE, saved};
 
 /// Kubelet looks at its thresholds as often, so new ones are known by the time that they matter.
 const ROUND: Duration = Duration::from_secs(10);
-const SHORTAGES_EVERY: Duration = Duration::from_secs(60);
+const HOST_EVERY: Duration = Duration::from_secs(OVERHEAD_EVERY_S as u64);
 /// A search reads every process, so one that keeps failing is slowed down to this.
 const SLOWEST_SEARCH: Duration = Duration::from_secs(30);
 
@@ -38,8 +39,11 @@ struct Housekeeper {
     config: Arc<Config>,
     config_stamp: Stamp,
     kubelet: Option<Found>,
-    /// Those that were found last, and when to look again.
-    shortages: (BTreeSet<Shortage>, Instant),
+    /// The pods' cgroups, and those of kubelet and the runtime.
+    cgroups: Option<(Cgroups, Vec<PathBuf>)>,
+    shortages: BTreeSet<Shortage>,
+    peaks: Peaks,
+    next_look_at_host: Instant,
     /// When to search again, and how long was waited last time, while the search has not found everything.
     retry: Option<(Instant, Duration)>,
 }
@@ -59,9 +63,19 @@ pub fn start(
 ) -> anyhow::Result<()> {
     let config = circumstances.borrow().config.clone();
     spawn("housekeeping", 1024, move || {
-        let shortages = (BTreeSet::new(), Instant::now());
-        let mut keeper =
-            Housekeeper { shared, flags, circumstances, config, config_stamp, kubelet: None, shortages, retry: None };
+        let mut keeper = Housekeeper {
+            peaks: saved::load(&shared.state_dir.join(PEAKS_FILE)).unwrap_or_default(),
+            shared,
+            flags,
+            circumstances,
+            config,
+            config_stamp,
+            kubelet: None,
+            cgroups: None,
+            shortages: BTreeSet::new(),
+            next_look_at_host: Instant::now(),
+            retry: None,
+        };
         keeper.search();
         let mut todo = Vec::new();
         loop {
@@ -100,15 +114,28 @@ impl Housekeeper {
         if due {
             self.search();
         }
-        if Instant::now() >= self.shortages.1 {
+        if Instant::now() >= self.next_look_at_host {
+            self.next_look_at_host = Instant::now() + HOST_EVERY;
             self.check_shortages();
+            self.record_overhead();
+        }
+    }
+
+    /// For `advise`, which says itself when it has too little to go by.
+    fn record_overhead(&mut self) {
+        let Some((cgroups, services)) = &mut self.cgroups else { return };
+        if let Some(found) = self.kubelet.as_ref().filter(|_| cgroups.parent.is_none()) {
+            *cgroups = Cgroups::find(&self.shared.root, &found.settings.cgroup_root);
+        }
+        if let Some((reading, _)) = overhead::read(&self.shared.root, cgroups, services) {
+            self.peaks.add(reading);
+            saved::save(&self.shared.state_dir.join(PEAKS_FILE), &self.peaks).ok();
         }
     }
 
     /// The guard is not woken for nothing.
     fn check_shortages(&mut self) {
-        let (found, next) = &mut self.shortages;
-        *next = Instant::now() + SHORTAGES_EVERY;
+        let found = &mut self.shortages;
         for &shortage in Shortage::ALL {
             let sentence = shortages::check(&self.shared.root, shortage);
             if found.remove(&shortage) || sentence.is_some() {
@@ -126,10 +153,19 @@ impl Housekeeper {
         let Some(new) = loaded.ok().filter(|new| *new != *self.config).map(Arc::new) else { return };
         let old = std::mem::replace(&mut self.config, new.clone());
         let fixed = |it: &Config| {
-            (it.listen, it.node.clone(), it.kubeconfig.clone(), it.api_server.clone(), it.recorder.clone())
+            (
+                it.listen,
+                it.node.clone(),
+                it.kubeconfig.clone(),
+                it.api_server.clone(),
+                it.recorder.clone(),
+                it.publish_status,
+            )
         };
         if fixed(&old) != fixed(&new) {
-            tracing::warn!("changes to listen, node, kubeconfig, apiServer and recorder take effect at the next start");
+            tracing::warn!(
+                "changes to listen, node, kubeconfig, apiServer, recorder and publishStatus take effect at the next start"
+            );
         }
         tracing::info!("reloaded the config; the mode is {}", new.mode);
         self.shared.outbox.send(Message::Config(new.clone()));
@@ -165,7 +201,10 @@ impl Housekeeper {
         outbox.problem("runtime", no_layers.then(|| problem.into()));
         outbox.send(Message::Filesystems(filesystems));
         if let Some(settings) = &settings {
-            outbox.send(Message::NodeServices(host::node_services(root, &Cgroups::find(root, &settings.cgroup_root))));
+            let cgroups = Cgroups::find(root, &settings.cgroup_root);
+            let services = host::node_services(root, &cgroups);
+            outbox.send(Message::NodeServices(services.clone()));
+            self.cgroups = Some((cgroups, services));
         }
         self.circumstances.send_modify(|it| (it.kubelet, it.searched) = (settings, true));
         let wait = self.retry.map_or(Duration::from_secs(1), |(_, waited)| SLOWEST_SEARCH.min(waited * 2));

@@ -17,7 +17,7 @@ use super::{Message, Shared, spawn};
 use crate::cluster;
 use crate::config::Config;
 use crate::kubelet::Settings;
-use crate::model::Report;
+use crate::model::{Happening, Notice};
 use crate::report::{http, socket};
 
 const STOP_PATIENCE: Duration = Duration::from_secs(3);
@@ -39,7 +39,7 @@ impl Circumstances {
 
 pub struct Network {
     requests: queue::UnboundedSender<Request>,
-    reports: queue::Sender<Report>,
+    reports: queue::Sender<Notice>,
     /// Closes when the thread has ended.
     ended: mpsc::Receiver<()>,
 }
@@ -50,8 +50,11 @@ impl Network {
     }
 
     /// With no room left the Event is dropped. The report is in the log all the same.
-    pub fn publish(&self, report: Report) {
-        self.reports.try_send(report).ok();
+    pub fn publish(&self, notice: Notice) {
+        // A crowd's holds leave half of it to decisions.
+        if notice.report.happening != Happening::Held || self.reports.capacity() > self.reports.max_capacity() / 2 {
+            self.reports.try_send(notice).ok();
+        }
     }
 
     /// Gives the thread a moment to take the taint off and send the last Events.

@@ -2,32 +2,43 @@
 
 use std::collections::BTreeMap;
 
+use crate::model::is_usual_off_node;
+
 #[derive(Default)]
-pub struct Problems(BTreeMap<&'static str, String>);
+pub struct Problems {
+    standing: BTreeMap<&'static str, String>,
+    is_off_node: bool,
+}
 
 impl Problems {
     /// Says whether anything changed.
     pub fn set(&mut self, key: &'static str, problem: Option<String>) -> bool {
-        if self.0.get(key) == problem.as_ref() {
+        if self.standing.get(key) == problem.as_ref() {
             return false;
         }
-        match problem {
-            Some(problem) => {
-                tracing::warn!(problem = key, "{problem}");
-                self.0.insert(key, problem);
-            }
-            None => {
-                tracing::info!(problem = key, "no longer a problem: {}", self.0.remove(key).unwrap_or_default());
-            }
+        let earlier = self.standing.remove(key).unwrap_or_default();
+        match &problem {
+            _ if self.is_off_node && is_usual_off_node(key) => tracing::debug!(problem = key, now = problem),
+            Some(problem) => tracing::warn!(problem = key, "{problem}"),
+            None => tracing::info!(problem = key, "no longer a problem: {earlier}"),
         }
+        self.standing.extend(problem.map(|problem| (key, problem)));
         true
     }
 
+    /// What is usual on a machine that is no node is logged only once it turns out to be one.
+    pub fn set_off_node(&mut self, is_off_node: bool) {
+        if std::mem::replace(&mut self.is_off_node, is_off_node) && !is_off_node {
+            let unlogged = self.standing.iter().filter(|(key, _)| is_usual_off_node(key));
+            unlogged.for_each(|(key, problem)| tracing::warn!(problem = key, "{problem}"));
+        }
+    }
+
     pub fn get(&self, key: &str) -> Option<&String> {
-        self.0.get(key)
+        self.standing.get(key)
     }
 
     pub fn all(&self) -> BTreeMap<String, String> {
-        self.0.iter().map(|(key, problem)| (key.to_string(), problem.clone())).collect()
+        self.standing.iter().map(|(key, problem)| (key.to_string(), problem.clone())).collect()
     }
 }

@@ -34,6 +34,16 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
+/// The same, and cut to a length with `…`.
+pub fn clipped(text: &str, max_bytes: usize) -> String {
+    let mut safe = printable(text);
+    if safe.len() > max_bytes {
+        safe.truncate(safe.floor_char_boundary(max_bytes.saturating_sub('…'.len_utf8())));
+        safe.push('…');
+    }
+    safe
+}
+
 /// Aligns tab-separated cells in columns, as kubectl does.
 pub fn aligned(table: &str) -> String {
     let mut writer = tabwriter::TabWriter::new(Vec::new()).padding(2).ansi(true);

@@ -1,10 +1,11 @@
 //! Each pod's memory and tasks, from its cgroup.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::cgroups::{self, Cgroups};
 use super::pseudo::{Directory, Reader, fields};
-use crate::model::{CgroupUsage, Limited, MemoryUsage, Pod};
+use crate::model::{CgroupUsage, Limited, MemoryUsage, Pod, Resource};
 
 /// cgroup v1 writes "no limit" as a number near the largest.
 const NO_LIMIT: i64 = 1 << 62;
@@ -75,6 +76,18 @@ impl MemoryFiles {
         let memory = self.parse(Some(usage), reader.text(&cgroup.file("memory.stat")?)?)?;
         Some(MemoryUsage { limited: limit.map(|limit| Limited { used: memory.resident, limit }), ..memory })
     }
+}
+
+/// What each container of a pod uses, by its id. `directory` is the pod's. Files cannot be told apart.
+pub fn containers(cgroups: &Cgroups, directory: &Path, resource: Resource) -> BTreeMap<String, i64> {
+    let (mut reader, mount) =
+        (Reader::default(), if resource == Resource::Pids { &cgroups.pids } else { &cgroups.memory });
+    let mut usage = |container: &Path| match resource {
+        Resource::Memory => Some(MemoryFiles::of(cgroups).read(&mut reader, &Directory::open(container)?)?.working_set),
+        Resource::Pids => reader.number_at(&container.join("pids.current")),
+        Resource::Disk | Resource::Inodes => None,
+    };
+    cgroups::containers(&mount.join(directory)).filter_map(|(id, container)| Some((id, usage(&container)?))).collect()
 }
 
 /// One pass over the pods' cgroups.

@@ -198,9 +198,8 @@ impl Sampler {
 }
 
 impl Files {
-    /// The number after the slash, which counts threads.
     fn tasks(&self, reader: &mut Reader) -> Option<i64> {
-        reader.text(self.loadavg.as_ref()?)?.split(['/', ' ']).nth(4)?.parse().ok()
+        tasks(reader.text(self.loadavg.as_ref()?)?)
     }
 
     fn open(root: &Root, cgroups: &Cgroups) -> Self {
@@ -231,6 +230,11 @@ impl MemoryCgroup {
         };
         MemoryFiles::of(cgroups).parse(usage, reader.text(&self.stat)?)
     }
+}
+
+/// The number after the slash, which counts threads.
+pub(super) fn tasks(loadavg: &str) -> Option<i64> {
+    loadavg.split(['/', ' ']).nth(4)?.parse().ok()
 }
 
 /// Rows are a name, a type and a value.

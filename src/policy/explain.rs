@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use super::action::Action;
 use super::attribution::{Attribution, Cause, Counted};
 use super::selection::{Candidate, Ranking, Spared};
 use super::thresholds::{Breach, SignalState};
 use crate::model::text::{duration, printable};
-use crate::model::{Evidence, LineKind, NodeState, Obstacle, Orders, Pod, Ranked, Resource, Signal};
+use crate::model::{Evidence, LineKind, NodeState, Obstacle, Orders, Pod, Ranked, Resource, Role, Signal, Victim};
 
 /// How much of each order a report carries, beside the protected pods.
 const EVIDENCE_ROWS: usize = 8;
@@ -43,6 +44,7 @@ pub fn merits(victim: &Candidate, resource: Resource) -> String {
         (Some(protected), _) => {
             format!("goes in place of protected pod {}, which kubelet would evict just before it", protected.api)
         }
+        _ if victim.role(resource) == Role::Volunteer => "has volunteered to go first".to_owned(),
         (None, Some(rate)) => format!("grows {}/s", resource.show(rate)),
         (None, None) => "makes room for a growing pod of a higher priority".to_owned(),
     };
@@ -136,6 +138,23 @@ pub fn orders(
     }
 }
 
-pub fn evidence(node: &NodeState, state: &SignalState, attribution: &Attribution, ranking: &Ranking) -> Evidence {
-    Evidence { signal: state.view(), orders: orders(node, state, attribution, ranking, EVIDENCE_ROWS) }
+pub fn evidence(
+    node: &NodeState,
+    state: &SignalState,
+    attribution: &Attribution,
+    ranking: &Ranking,
+    victim: Option<Victim>,
+) -> Evidence {
+    Evidence { signal: state.view(), orders: orders(node, state, attribution, ranking, EVIDENCE_ROWS), victim }
+}
+
+pub fn victim_facts(breach: &Breach, victim: &Candidate, action: &Action) -> Victim {
+    Victim {
+        role: victim.role(breach.resource()),
+        usage: victim.frees(),
+        growth_per_s: victim.growth_per_s,
+        threshold: breach.threshold.level,
+        is_evicted: action.evicts(),
+        grace_s: action.grace_s,
+    }
 }

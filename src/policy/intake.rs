@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use crate::config::Protect;
 use crate::kubelet::requests;
-use crate::model::{KubeletVersion, Pod, PodRef, Protection, api};
+use crate::model::{Container, KubeletVersion, Pod, PodRef, Protection, api};
 use crate::protection;
 
 const DEFAULT_GRACE_S: i64 = 30;
+const VOLUNTEER_ANNOTATION: &str = "evictguard/evict-first";
 
 /// `None` for a pod that has finished, which kubelet no longer ranks.
 pub fn admit(pod: &api::Pod, protect: &Protect, version: KubeletVersion) -> Option<Pod> {
@@ -18,7 +19,14 @@ pub fn admit(pod: &api::Pod, protect: &Protect, version: KubeletVersion) -> Opti
     // A pod that runs can have any `config.hash` annotation, but never this one.
     let static_id = metadata.annotations.get("kubernetes.io/config.mirror");
     let limited = |container: &api::Container| container.resources.limits.contains_key("memory");
-    let container_ids = status.all_containers().filter_map(|status| status.container_id.split_once("://"));
+    let started = status.all_containers().filter_map(|status| {
+        let requests = spec.all_containers().find(|it| it.name == status.name).map(requests::of_container);
+        let container = Container { name: status.name.clone(), requests: requests.unwrap_or_default() };
+        Some((status.container_id.split_once("://")?.1.to_owned(), container))
+    });
+    let (mut container_ids, mut containers): (Vec<_>, Vec<_>) = started.unzip();
+    container_ids.shrink_to_fit();
+    containers.shrink_to_fit();
     Some(Pod {
         id: static_id.unwrap_or(&metadata.uid).as_str().into(),
         api: PodRef::of(pod),
@@ -34,7 +42,9 @@ pub fn admit(pod: &api::Pod, protect: &Protect, version: KubeletVersion) -> Opti
         restarts: restarts(pod),
         partly_limited: spec.all_containers().any(limited) && !spec.all_containers().all(limited),
         idle: status.all_containers().all(|container| container.state.running.is_none()),
-        container_ids: container_ids.map(|(_, id)| id.to_owned()).collect(),
+        volunteers: metadata.annotations.get(VOLUNTEER_ANNOTATION).is_some_and(|it| it.eq_ignore_ascii_case("true")),
+        container_ids,
+        containers,
     })
 }
 

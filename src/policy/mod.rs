@@ -52,10 +52,11 @@ use self::protected::ProtectedPods;
 pub use self::reserve::{Claim, reserve_sizes};
 use self::response::Response;
 use self::selection::rank;
+pub use self::thresholds::floor;
 use self::thresholds::{Breach, Credits, Nearness, SignalState};
 use self::trim::Trims;
-pub use self::tuning::REVISION;
 use self::tuning::{BLAME_STEPS, LAST_MOMENT_MS, LAST_MOMENT_PARTS, LAST_MOMENT_STEP_MS, MAJOR_PARTS, USAGE_FRESH_MS};
+pub use self::tuning::{HOLD_MS, REVISION};
 use crate::config::{Config, Floors, Protect};
 use crate::model::{Command, News, NodeState, Pod, PodId, Resource, Rung, Signal, Snapshot};
 

@@ -9,7 +9,7 @@ use super::attribution::{Attribution, UsageHistory};
 use super::barred::{Barred, LocalWriter};
 use super::brakes::Brakes;
 use super::context::StepContext;
-use super::explain::{evidence, merits, situation};
+use super::explain::{evidence, merits, situation, victim_facts};
 use super::holds::{HoldSet, Holds};
 use super::relapse::Relapses;
 use super::selection::{Candidate, EvictionFailure, Facts, Failures, Ranking, Selection, UnderWay, select};
@@ -117,6 +117,7 @@ impl Response {
         let facts = Facts { breach, attribution, ranking, under_way: &under_way, failures: &self.failures, brakes };
         let selection = select(context, &facts);
         let is_time = breach.nearness == Nearness::Due || matches!(selection, Selection::Stop(_));
+        let mut picked = None;
         let is_reported = match selection {
             Selection::Wait => false,
             Selection::Decline { obstacle, pod, why } => {
@@ -129,11 +130,12 @@ impl Response {
                 let mut action = Action::new(context, &breach, &victim, ranking, returns);
                 let replaced = self.actions.extract_if(.., |it| is_replaceable(it));
                 action.holds = replaced.flat_map(|action| action.holds).collect();
+                picked = Some(victim_facts(&breach, &victim, &action));
                 self.begin(context, &breach, &victim, action)
             }
         };
         if is_reported {
-            context.attach_evidence(evidence(node, breach.state, attribution, ranking));
+            context.attach_evidence(evidence(node, breach.state, attribution, ranking, picked));
         }
         for action in self.actions.iter_mut().filter(|it| is_time && bears_on(it)) {
             action.add_thresholds(&breach, attribution, ranking);
@@ -143,7 +145,7 @@ impl Response {
     /// Says whether it was reported.
     fn begin(&mut self, context: &mut StepContext, breach: &Breach, victim: &Candidate, action: Action) -> bool {
         let (pod, resource) = (&*victim.pod, breach.resource());
-        let evicts = action.route == Route::Evict && !action.is_deleted;
+        let evicts = action.evicts();
         let message = |verb| format!("{verb} {}: {}; {}.", pod.api, situation(breach), merits(victim, resource));
         if context.is_dry() {
             let verb = if evicts { "Would evict" } else { "Would stop" };

@@ -17,7 +17,7 @@ pub fn config(mode: Mode) -> Config {
 }
 
 pub fn pod(name: &str, priority: i32, request_mib: i64) -> Pod {
-    let api = PodRef { namespace: "default".into(), name: name.into(), uid: name.into(), owner: None };
+    let api = PodRef { namespace: "default".into(), name: name.into(), uid: name.into(), ..PodRef::default() };
     let requests = Requests { memory_bytes: request_mib * MIB, ..Requests::default() };
     Pod {
         id: name.into(),

@@ -63,6 +63,7 @@ impl State {
             node: String::new(),
             mode: config.mode,
             unix_ms: 0,
+            off_node: false,
             pods: self.node.pods.len(),
             protected_pods: self.node.pods.values().filter(|pod| pod.protection.is_some()).count(),
             exposed_pods: self.node.pods.values().filter(|pod| pod.is_exposed()).map(|pod| pod.api.clone()).collect(),
@@ -76,6 +77,7 @@ impl State {
                 .collect(),
             orders: Resource::ALL
                 .iter()
+                .filter(|_| detail != Detail::None)
                 .filter_map(|&resource| Some((resource, self.orders(resource, detail)?)))
                 .collect(),
             rungs: Default::default(),

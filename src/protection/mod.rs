@@ -10,6 +10,8 @@ mod tests;
 
 pub use catalogue::{Addon, Role};
 
+use wildmatch::WildMatch;
+
 use crate::config::Protect;
 use crate::model::Protection;
 use crate::model::api::{Pod, PodSpec};
@@ -85,14 +87,14 @@ pub fn configured(pod: &Pod, settings: &Protect) -> Option<String> {
         return Some(format!("priority class {class}"));
     }
     let selector = settings.selectors.iter().find(|selector| {
-        selector.namespace == pod.metadata.namespace
+        WildMatch::new(&selector.namespace).matches(&pod.metadata.namespace)
             && selector.labels.iter().all(|(key, value)| pod.metadata.labels.get(key) == Some(value))
     })?;
     let labels: String = selector.labels.iter().map(|(key, value)| format!(", {key}={value}")).collect();
     Some(format!("namespace {}{labels}", selector.namespace))
 }
 
-fn is_guard(pod: &Pod) -> bool {
+pub fn is_guard(pod: &Pod) -> bool {
     pod.metadata.labels.get("app.kubernetes.io/name").is_some_and(|name| name == "evictguard")
         && pod.spec.host_network
         && has_host_path(&pod.spec)

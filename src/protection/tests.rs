@@ -178,3 +178,19 @@ fn nodes_are_selected_by_selector_and_any_affinity_term() {
     assert!(!by_terms(json!([{}, term("os", "DoesNotExist", "")])));
     assert!(!selects(&from_value(json!({"nodeSelector": {"os": "windows"}})).unwrap(), &node));
 }
+
+#[test]
+fn a_selectors_namespace_may_be_a_pattern_but_none_that_takes_in_every_tenant() {
+    let settings = |pattern: &str| {
+        crate::config::parse(&format!("protect: {{selectors: [{{namespace: {pattern:?}}}]}}"), "config")
+            .map(|it| it.protect)
+    };
+    let covers = |pattern, namespace: &str| {
+        let mut pod = Pod::default();
+        pod.metadata.namespace = namespace.into();
+        configured(&pod, &settings(pattern).unwrap()).is_some()
+    };
+    assert!(covers("team-*", "team-a") && covers("*-system", "longhorn-system") && covers("team", "team"));
+    assert!(!covers("team-*", "my-team-a") && !covers("*-system", "a-system-b") && !covers("team", "team-a"));
+    assert!(["*", "**", "*-*", "team-?", "team-.*|x", ""].iter().all(|pattern| settings(pattern).is_err()));
+}

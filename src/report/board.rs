@@ -10,7 +10,8 @@ use tokio::time::{Instant, sleep_until};
 
 use super::counters::Counters;
 use super::metrics::{self, Vitals};
-use crate::model::{Detail, Report, Resource, Rung, Verdict, View, text};
+use super::workloads::Workloads;
+use crate::model::{Decision, Detail, Report, Resource, Rung, Verdict, View, text};
 
 /// The guard is asked for each kind of view at most this often, however many clients there are.
 const ASK_EVERY: Duration = Duration::from_secs(1);
@@ -33,8 +34,9 @@ pub struct Board {
     wanted_in_full: AtomicBool,
     offered: Mutex<Option<(Instant, MakeView)>>,
     counters: Counters,
-    /// Only the servers lock this.
+    /// Only the servers lock these.
     served: Mutex<Served>,
+    workloads: Mutex<Workloads>,
 }
 
 #[derive(Default)]
@@ -60,6 +62,7 @@ impl Board {
             offered: Mutex::default(),
             counters: Counters::default(),
             served: Mutex::default(),
+            workloads: Mutex::default(),
         }
     }
 
@@ -121,6 +124,10 @@ impl Board {
 
 /// The servers' side.
 impl Board {
+    pub fn count_victim(&self, decision: &Decision) {
+        lock(&self.workloads).count(decision);
+    }
+
     pub fn health(&self) -> Result<(), String> {
         match self.loop_age_ms() {
             ..=STALLED_AFTER_MS => Ok(()),
@@ -144,7 +151,7 @@ impl Board {
                 dropped_log_lines: super::log::dropped_lines(),
             };
             let view = view.as_ref().map(|(published, make)| (make(Detail::Protected), published.elapsed()));
-            metrics::page(&vitals, &self.counters, view).into()
+            metrics::page(&vitals, &self.counters, &lock(&self.workloads), view).into()
         };
         page.get_or_insert_with(render).clone()
     }

@@ -59,7 +59,7 @@ impl Counters {
                 self.relief_measured[resource].add(measured.try_into().unwrap_or(0));
             }
             // These are counted as the rungs that they take.
-            Happening::Trimmed | Happening::Escalated => {}
+            Happening::Trimmed | Happening::Held | Happening::Escalated => {}
         }
     }
 

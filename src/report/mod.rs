@@ -7,8 +7,10 @@ mod counters;
 pub mod http;
 pub mod log;
 mod metrics;
+pub mod owner;
 pub mod render;
 pub mod socket;
+mod workloads;
 
 pub use board::{Board, MakeView};
 

@@ -58,7 +58,7 @@ pub fn fetch(state_dir: &Path) -> anyhow::Result<View> {
     let stream = UnixStream::connect(&path).map_err(|error| match error.kind() {
         ErrorKind::NotFound | ErrorKind::ConnectionRefused => anyhow!(
             "no guard is listening on {shown}; start one with `evictguard run`, \
-             or ask as the guard's user, or give its --state-dir"
+             or ask as the guard's user, or give its --state-dir; for a cluster's guards, add --all-nodes"
         ),
         ErrorKind::PermissionDenied => anyhow!("permission denied for {shown}; ask as the guard's user, usually root"),
         _ => anyhow!("cannot connect to {shown}: {error}"),

@@ -1,5 +1,6 @@
 //! What outlives the process. Every file carries a format version.
 
+pub mod archive;
 pub mod journal;
 mod migration;
 pub mod recording;
@@ -14,6 +15,8 @@ use std::path::{Path, PathBuf};
 
 pub const PODS_FILE: &str = "pods.json";
 pub const BRAKES_FILE: &str = "brakes.json";
+pub const PEAKS_FILE: &str = "peaks.json";
+pub const PUBLISHED_FILE: &str = "published.json";
 const TAINT_FILE: &str = "taint.json";
 
 /// The directory of the lock, the journals and the saved pods. It is meant to be on a tmpfs, which a full disk does
@@ -70,7 +73,8 @@ impl StateDir {
 
     /// Deletes the guard's own files, but not an operator's pause, nor a journal that still has work in it.
     pub fn purge(&self) -> io::Result<()> {
-        let ours = [PODS_FILE, BRAKES_FILE, TAINT_FILE, "status.sock"].map(|name| self.join(name));
+        let ours =
+            [PODS_FILE, BRAKES_FILE, PEAKS_FILE, PUBLISHED_FILE, TAINT_FILE, "status.sock"].map(|name| self.join(name));
         ours.iter().filter(|path| path.exists()).try_for_each(std::fs::remove_file)?;
         // It stays if it is a mount point.
         std::fs::remove_dir(&self.0).ok();

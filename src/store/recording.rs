@@ -1,16 +1,16 @@
 //! Recordings on disk: a header line, then one JSON entry a line.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
 
 use super::migration;
-use crate::config::{Config, Recorder};
+use crate::config::Config;
 use crate::model::{Command, Snapshot, text};
 use crate::policy::{REVISION, State};
 
@@ -57,63 +57,8 @@ impl Writer {
         self.0.flush()
     }
 
-    fn size_bytes(&self) -> u64 {
+    pub(super) fn size_bytes(&self) -> u64 {
         self.0.get_ref().metadata().map_or(0, |metadata| metadata.len())
-    }
-}
-
-/// The flight recorder's directory: a file for each episode, the oldest deleted first.
-pub struct Archive {
-    settings: Recorder,
-    current: Option<Writer>,
-}
-
-impl Archive {
-    pub fn new(settings: Recorder) -> Self {
-        Self { settings, current: None }
-    }
-
-    pub fn append(&mut self, entries: &[Entry], unix_ms: i64) -> io::Result<()> {
-        let max_bytes = self.settings.max_size_mib << 20;
-        let episodes = entries.chunk_by(|_, next| !matches!(next, Entry::Checkpoint { .. }));
-        for (entries, number) in episodes.zip(0..) {
-            // A file can begin only at a checkpoint. One that fills up before the next loses its end.
-            let size_bytes = self.current.as_ref().map(Writer::size_bytes);
-            if let Entry::Checkpoint { after_gap, .. } = entries[0]
-                && (after_gap || size_bytes.is_none_or(|bytes| bytes > max_bytes / 4))
-            {
-                self.current = None;
-                fs::create_dir_all(&self.settings.directory)?;
-                self.prune(max_bytes / 2)?;
-                let time = jiff::Timestamp::from_millisecond(unix_ms + number).unwrap_or_default();
-                let name = format!("{}.jsonl", time.strftime("%Y%m%dT%H%M%S%.3fZ"));
-                self.current = Some(Writer::create(&self.settings.directory.join(name))?);
-            }
-            if let Some(mut writer) = self.current.take().filter(|writer| writer.size_bytes() < max_bytes / 2) {
-                writer.append(entries)?;
-                self.current = Some(writer);
-            }
-        }
-        Ok(())
-    }
-
-    /// Deletes the oldest recordings until the rest fit. Other files in the directory are not the guard's to delete.
-    pub fn prune(&self, keep_bytes: u64) -> io::Result<()> {
-        let paths = fs::read_dir(&self.settings.directory)?.map_while(Result::ok).map(|entry| entry.path());
-        let is_ours = |path: &PathBuf| {
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
-            jiff::civil::DateTime::strptime("%Y%m%dT%H%M%S%.fZ.jsonl", &*name).is_ok()
-        };
-        let mut paths: Vec<_> = paths.filter(is_ours).collect();
-        paths.sort();
-        let mut total_bytes = 0;
-        for path in paths.iter().rev() {
-            total_bytes += fs::metadata(path)?.len().max(1);
-            if total_bytes > keep_bytes {
-                fs::remove_file(path)?;
-            }
-        }
-        Ok(())
     }
 }
 

@@ -41,7 +41,7 @@ impl<'a> Census<'a> {
 
     pub fn add_node(&mut self, mut node: Node) {
         if self.scope.nodes.matches(&node.metadata.labels) {
-            node.status.images = Vec::new();
+            (node.status.images, node.metadata.annotations) = Default::default();
             self.nodes.insert(node.metadata.name.clone(), (node, Vec::new()));
         }
     }

@@ -9,7 +9,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use evictguard::model::{Happening, Obstacle, Resource, Rung, Verdict, View};
+use evictguard::model::{Decision, Happening, Obstacle, PodRef, Report, Resource, Rung, Verdict, View};
 use evictguard::report::{Board, http, socket};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::runtime::{Builder, Handle};
@@ -101,7 +101,9 @@ impl Guard {
         let ended = Happening::Ended { relieved: true, predicted: 900 << 20, measured: 880 << 20 };
         let blocked = Happening::Blocked(Obstacle::Budget);
         for happening in [Happening::Decided, Happening::WouldAct, blocked, Happening::OwnLimit, ended] {
-            self.board.count_report(&views::report(0, happening, ""));
+            let report = Report { pod: Some(PodRef::default()), ..views::report(0, happening, "") };
+            self.board.count_report(&report);
+            Decision::of(&report).iter().for_each(|decision| self.board.count_victim(decision));
         }
         self.board.count_action(Rung::Hold, Resource::Memory, Verdict::Done);
         self.board.count_action(Rung::Evict, Resource::Memory, Verdict::Unanswered);

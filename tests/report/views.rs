@@ -62,6 +62,7 @@ pub fn report(age_ms: i64, happening: Happening, message: &str) -> Report {
 pub fn calm() -> View {
     use LineKind::*;
     View {
+        off_node: false,
         node: "ip-10-0-42-117.eu-central-1.compute.internal".into(),
         mode: Mode::Enforce,
         unix_ms: unix_ms(),

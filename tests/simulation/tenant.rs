@@ -80,7 +80,7 @@ pub struct Life {
 
 impl Tenant {
     pub fn new(name: &str, priority: i32) -> Self {
-        let api = PodRef { namespace: "default".into(), name: name.into(), uid: name.into(), owner: None };
+        let api = PodRef { namespace: "default".into(), name: name.into(), uid: name.into(), ..PodRef::default() };
         let pod = Pod { id: name.into(), api, priority, grace_s: 30, restarts: true, ..Pod::default() };
         Self { pod: Arc::new(pod), shutdown_ms: 100, threads: 1, ..Self::default() }
     }

@@ -31,6 +31,12 @@ imagePullSecrets: {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end }}
 
+{{/* With no admission policy the right to patch nodes is unconfined, so `report` mode gets it only on request. */}}
+{{- define "evictguard.publishes" -}}
+{{- $default := or .Values.admissionPolicy.enabled (ne .Values.mode "report") -}}
+{{- if dig "publishStatus" $default (.Values.config | default dict) }}true{{ end }}
+{{- end }}
+
 {{/* The config file. The chart sets some keys itself, and a second value would be overridden without a word. */}}
 {{- define "evictguard.config" -}}
 {{- $config := deepCopy (.Values.config | default dict) -}}
@@ -42,6 +48,7 @@ imagePullSecrets: {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- if ($config.recorder).directory }}{{ fail "set recordings.hostPath, not config.recorder.directory" }}{{ end }}
 {{- with .Values.apiServer }}{{ $_ := set $config "apiServer" . }}{{ end }}
+{{- if not (include "evictguard.publishes" .) }}{{ $_ := set $config "publishStatus" false }}{{ end }}
 {{- if $config }}{{ toYaml $config }}{{ else }}# Every key is optional: see docs/configuration.md.{{ end }}
 {{- end }}
 

@@ -47,16 +47,30 @@ spec:
       expression: >-
         [object, oldObject].map(node, node.spec.?taints.orValue([]).filter(taint,
         taint.key != 'evictguard/pressure' || taint.effect != 'PreferNoSchedule'))
+    - name: annotations
+      expression: "[object, oldObject].map(node, node.metadata.?annotations.orValue({}))"
+    - name: ownKeys
+      expression: "['evictguard/status', 'evictguard/history']"
   validations:
     - message: a guard may change only its own node
       reason: Forbidden
       expression: request.name == variables.node
-    - message: a guard may change only the taint evictguard/pressure:PreferNoSchedule
+    - message: a guard may change only the taint evictguard/pressure:PreferNoSchedule, its status and its history
       reason: Forbidden
       expression: >-
         variables.otherTaints[0] == variables.otherTaints[1] &&
+        variables.annotations.all(each, each.all(key, key in variables.ownKeys ||
+        variables.annotations[0][?key] == variables.annotations[1][?key])) &&
         {{- include "evictguard.changesOnly" (list "spec" "['taints']") | nindent 8 }} &&
-        {{- include "evictguard.changesOnly" $bookkeeping | nindent 8 }}
+        {{- include "evictguard.changesOnly" (list "metadata" "['annotations', 'managedFields', 'resourceVersion', 'generation']") | nindent 8 }}
+    - message: a guard's status and its history may have 8192 characters each
+      reason: Forbidden
+      expression: variables.ownKeys.all(key, size(variables.annotations[0][?key].orValue('')) <= 8192)
+    {{- if eq .Values.mode "report" }}
+    - message: a guard in report mode may not taint its node
+      reason: Forbidden
+      expression: size(object.spec.?taints.orValue([])) <= size(oldObject.spec.?taints.orValue([]))
+    {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -75,10 +75,11 @@ spec:
         - {name: sys, hostPath: {path: /sys}}
         - {name: cgroup, hostPath: {path: /sys/fs/cgroup}}
         - {name: state, hostPath: {path: /run/evictguard, type: DirectoryOrCreate}}
-        {{- with .Values.recordings.hostPath }}
-        - {name: recordings, hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}}
-        {{- else }}
+        {{- if .Values.recordings.emptyDir }}
         - {name: recordings, emptyDir: {}}
+        {{- else }}
+        - name: recordings
+          hostPath: {path: {{ .Values.recordings.hostPath | default "/var/lib/evictguard" | quote }}, type: DirectoryOrCreate}
         {{- end }}
         {{- if .Values.purge }}
         - {name: scratch, emptyDir: {}}

@@ -15,9 +15,13 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  {{- if or (ne .Values.mode "report") (include "evictguard.publishes" .) }}
+  - {apiGroups: [""], resources: [nodes], verbs: [patch]}
+  {{- end }}
   {{- if ne .Values.mode "report" }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-  - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   {{- end }}
   {{- if eq .Values.mode "enforce" }}
   - {apiGroups: [""], resources: [pods], verbs: [delete]}

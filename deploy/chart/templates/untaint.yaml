@@ -1,31 +1,36 @@
 {{- /*
 A guard that is removed or demoted loses its permissions before it stops, so it cannot take its own taint off.
-These objects do it afterwards, and last only as long as that takes.
+These objects do it afterwards, on an uninstall with its annotations, and last only as long as that takes.
 */ -}}
 {{- define "evictguard.untaintMetadata" -}}
-name: {{ include "evictguard.name" . }}-untaint
-labels: {{- include "evictguard.labels" . | nindent 2 }}
+name: {{ .name }}
+labels: {{- include "evictguard.labels" .root | nindent 2 }}
 annotations:
-  helm.sh/hook: {{ ternary "post-upgrade,post-rollback" "post-delete" (eq .Values.mode "report") }}
+  helm.sh/hook: {{ .when }}
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
 {{- end }}
-{{- if .Values.untaint.enabled -}}
-{{- $name := print (include "evictguard.name" .) "-untaint" -}}
+{{- $hooks := dict "cleanup" "post-delete" }}
+{{- if eq .Values.mode "report" }}{{ $_ := set $hooks "untaint" "post-upgrade,post-rollback" }}{{ end }}
+{{- range $job, $when := ternary $hooks (dict) .Values.untaint.enabled }}
+{{- $name := print (include "evictguard.name" $) "-" $job }}
+{{- $hook := dict "root" $ "name" $name "when" $when }}
+{{- with $ }}
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   namespace: {{ .Release.Namespace | quote }}
-  {{- include "evictguard.untaintMetadata" . | nindent 2 }}
+  {{- include "evictguard.untaintMetadata" $hook | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {{- include "evictguard.untaintMetadata" . | nindent 2 }}
+metadata: {{- include "evictguard.untaintMetadata" $hook | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata: {{- include "evictguard.untaintMetadata" . | nindent 2 }}
+metadata: {{- include "evictguard.untaintMetadata" $hook | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
@@ -34,7 +39,7 @@ apiVersion: batch/v1
 kind: Job
 metadata:
   namespace: {{ .Release.Namespace | quote }}
-  {{- include "evictguard.untaintMetadata" . | nindent 2 }}
+  {{- include "evictguard.untaintMetadata" $hook | nindent 2 }}
     helm.sh/hook-weight: "1"
 spec:
   activeDeadlineSeconds: 120
@@ -48,7 +53,7 @@ spec:
       containers:
         - name: untaint
           {{- include "evictguard.image" . | nindent 10 }}
-          args: [undo, --taints{{ with .Values.apiServer }}, {{ print "--api-server=" . | quote }}{{ end }}]
+          args: [undo, --taints{{ if eq $job "cleanup" }}, --annotations{{ end }}{{ with .Values.apiServer }}, {{ print "--api-server=" . | quote }}{{ end }}]
           resources:
             requests: {cpu: 10m, memory: 16Mi}
           securityContext:
@@ -58,4 +63,5 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
+{{- end }}
 {{- end }}

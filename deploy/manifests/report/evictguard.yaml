@@ -35,6 +35,9 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  - {apiGroups: [""], resources: [nodes], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -161,7 +164,8 @@ spec:
         - {name: sys, hostPath: {path: /sys}}
         - {name: cgroup, hostPath: {path: /sys/fs/cgroup}}
         - {name: state, hostPath: {path: /run/evictguard, type: DirectoryOrCreate}}
-        - {name: recordings, emptyDir: {}}
+        - name: recordings
+          hostPath: {path: "/var/lib/evictguard", type: DirectoryOrCreate}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -188,22 +192,34 @@ spec:
       expression: >-
         [object, oldObject].map(node, node.spec.?taints.orValue([]).filter(taint,
         taint.key != 'evictguard/pressure' || taint.effect != 'PreferNoSchedule'))
+    - name: annotations
+      expression: "[object, oldObject].map(node, node.metadata.?annotations.orValue({}))"
+    - name: ownKeys
+      expression: "['evictguard/status', 'evictguard/history']"
   validations:
     - message: a guard may change only its own node
       reason: Forbidden
       expression: request.name == variables.node
-    - message: a guard may change only the taint evictguard/pressure:PreferNoSchedule
+    - message: a guard may change only the taint evictguard/pressure:PreferNoSchedule, its status and its history
       reason: Forbidden
       expression: >-
         variables.otherTaints[0] == variables.otherTaints[1] &&
+        variables.annotations.all(each, each.all(key, key in variables.ownKeys ||
+        variables.annotations[0][?key] == variables.annotations[1][?key])) &&
         [dyn(object.spec), dyn(oldObject.spec)].all(fields, fields.all(field,
         field in ['taints'] ||
         (field in dyn(object.spec) && field in dyn(oldObject.spec) &&
         dyn(object.spec)[field] == dyn(oldObject.spec)[field]))) &&
         [dyn(object.metadata), dyn(oldObject.metadata)].all(fields, fields.all(field,
-        field in ['managedFields', 'resourceVersion', 'generation'] ||
+        field in ['annotations', 'managedFields', 'resourceVersion', 'generation'] ||
         (field in dyn(object.metadata) && field in dyn(oldObject.metadata) &&
         dyn(object.metadata)[field] == dyn(oldObject.metadata)[field])))
+    - message: a guard's status and its history may have 8192 characters each
+      reason: Forbidden
+      expression: variables.ownKeys.all(key, size(variables.annotations[0][?key].orValue('')) <= 8192)
+    - message: a guard in report mode may not taint its node
+      reason: Forbidden
+      expression: size(object.spec.?taints.orValue([])) <= size(oldObject.spec.?taints.orValue([]))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::model::{Happening, Report};
+use crate::model::{Happening, Notice, Report};
 
 const CAPACITY: usize = 32;
 const KEPT_FOR: Duration = Duration::from_secs(10 * 60);
@@ -20,7 +20,7 @@ const QUIET_FOR: Duration = Duration::from_secs(5 * 60);
 pub struct Letter {
     /// Names its Events, so that a retry cannot double them.
     pub id: u32,
-    pub report: Report,
+    pub notice: Notice,
     added: Instant,
 }
 
@@ -34,7 +34,7 @@ pub struct Outbox {
 }
 
 fn is_chatter(report: &Report) -> bool {
-    matches!(report.happening, Happening::Trimmed | Happening::Blocked(_) | Happening::OwnLimit)
+    matches!(report.happening, Happening::Trimmed | Happening::Held | Happening::Blocked(_) | Happening::OwnLimit)
 }
 
 impl Outbox {
@@ -42,7 +42,8 @@ impl Outbox {
         Self { waiting: VecDeque::new(), paid_at: now, recent_chatter: VecDeque::new() }
     }
 
-    pub fn add(&mut self, report: &Report, now: Instant) {
+    pub fn add(&mut self, notice: Notice, now: Instant) {
+        let report = &notice.report;
         let chatter = is_chatter(report);
         self.recent_chatter.retain(|(at, _)| now - *at < QUIET_FOR);
         let repeated = self.recent_chatter.iter().any(|(_, earlier)| {
@@ -54,12 +55,12 @@ impl Outbox {
         }
         self.paid_at = paid_at;
 
-        let decisions = self.waiting.partition_point(|letter| !is_chatter(&letter.report));
+        let decisions = self.waiting.partition_point(|letter| !is_chatter(&letter.notice.report));
         if chatter {
             self.recent_chatter.push_back((now, report.clone()));
         }
         let place = if chatter { self.waiting.len() } else { decisions };
-        self.waiting.insert(place, Letter { id: fastrand::u32(..), report: report.clone(), added: now });
+        self.waiting.insert(place, Letter { id: fastrand::u32(..), notice, added: now });
         self.waiting.truncate(CAPACITY);
     }
 
@@ -83,14 +84,16 @@ mod tests {
     use super::*;
     use crate::model::{Obstacle, PodRef, Resource};
 
-    fn report(happening: Happening, pod: usize) -> Report {
+    fn report(happening: Happening, pod: usize) -> Notice {
         let pod = Some(PodRef { name: pod.to_string(), ..PodRef::default() });
-        Report { unix_ms: 0, happening, resource: Resource::Memory, pod, message: String::new(), evidence: None }
+        let report =
+            Report { unix_ms: 0, happening, resource: Resource::Memory, pod, message: String::new(), evidence: None };
+        Notice { report, for_owner: None }
     }
 
     fn reasons(outbox: &mut Outbox, now: Instant) -> Vec<&'static str> {
         std::iter::from_fn(|| {
-            let reason = outbox.next(now)?.report.happening.reason();
+            let reason = outbox.next(now)?.notice.report.happening.reason();
             outbox.sent();
             Some(reason)
         })
@@ -101,8 +104,8 @@ mod tests {
     fn a_flood_of_chatter_neither_delays_nor_displaces_a_decision() {
         let now = Instant::now();
         let mut outbox = Outbox::new(now);
-        (0..1000).for_each(|pod| outbox.add(&report(Happening::Trimmed, pod), now));
-        outbox.add(&report(Happening::Decided, 0), now);
+        (0..1000).for_each(|pod| outbox.add(report(Happening::Trimmed, pod), now));
+        outbox.add(report(Happening::Decided, 0), now);
         assert_eq!(reasons(&mut outbox, now), [vec!["PressureVictim"], vec!["CacheTrimmed"; 10]].concat());
     }
 
@@ -112,7 +115,7 @@ mod tests {
         let mut outbox = Outbox::new(start);
         let mut told = 0;
         for now in (0..=600).map(|s| start + Duration::from_secs(s)) {
-            outbox.add(&report(Happening::Blocked(Obstacle::Budget), 0), now);
+            outbox.add(report(Happening::Blocked(Obstacle::Budget), 0), now);
             told += reasons(&mut outbox, now).len();
         }
         assert_eq!(told, 3);
@@ -124,12 +127,12 @@ mod tests {
         let mut outbox = Outbox::new(now);
         for pod in 0..500 {
             now += Duration::from_secs(1);
-            outbox.add(&report(Happening::Trimmed, pod), now);
-            outbox.add(&report(Happening::Decided, pod), now);
+            outbox.add(report(Happening::Trimmed, pod), now);
+            outbox.add(report(Happening::Decided, pod), now);
         }
         assert!(outbox.recent_chatter.len() <= 40);
         assert_eq!(outbox.waiting.len(), CAPACITY);
-        assert!(outbox.waiting.iter().all(|letter| letter.report.happening == Happening::Decided));
+        assert!(outbox.waiting.iter().all(|letter| letter.notice.report.happening == Happening::Decided));
         assert!(outbox.next(now + KEPT_FOR).is_none());
     }
 }

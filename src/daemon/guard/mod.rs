@@ -2,6 +2,7 @@
 
 mod checks;
 mod records;
+mod summary;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,13 +12,14 @@ use sd_notify::NotifyState;
 
 use self::checks::{Pause, Reservation};
 use super::dispatch::Hands;
+use super::flags::is_in_pod;
 use super::messages::{Inbox, Message};
 use super::problems::Problems;
 use super::workers::{Gauger, KernelJob, Scribe, Walker};
 use super::{Shared, harden};
 use crate::config::Config;
 use crate::kubelet::Settings;
-use crate::model::{Detail, KubeletVersion, News, Pod, Protection, Rung, Signal, Snapshot, Verdict};
+use crate::model::{Detail, KubeletVersion, News, Pod, Protection, Rung, Signal, Snapshot, Summary, Verdict};
 use crate::node::cgroups::Cgroups;
 use crate::node::clock;
 use crate::node::disk::Filesystems;
@@ -55,6 +57,13 @@ pub struct Guard {
     pause: Pause,
     reservation: Reservation,
     saved_brakes: Brakes,
+    has_kubelet: bool,
+    is_place_logged: bool,
+    /// As the config was at the start. A guard that fell silent half-way would go on looking calm.
+    publishes: bool,
+    /// What was last handed on for the Node, and when it was last made.
+    summary: Option<Summary>,
+    summarized_ms: i64,
     knows_pods: bool,
     /// The exposed workloads that have been logged.
     exposed: BTreeSet<String>,
@@ -95,6 +104,11 @@ impl Guard {
             rungs: None,
             pause: Pause::default(),
             reservation: Reservation::default(),
+            has_kubelet: false,
+            is_place_logged: false,
+            publishes: config.publish_status,
+            summary: None,
+            summarized_ms: 0,
             knows_pods: false,
             exposed: BTreeSet::new(),
             watch_down_ms: None,
@@ -107,6 +121,7 @@ impl Guard {
     }
 
     pub fn run(mut self, inbox: &Inbox) {
+        self.check_place();
         self.problems.set("hardening", harden::harden());
         self.hands.rehearse();
         tracing::debug!("memory can fill at {}/s", crate::model::text::bytes(self.fill_bytes_per_s));
@@ -159,7 +174,7 @@ impl Guard {
     /// Whether this is a pod that is going for good. Nothing would come after it to delete its state.
     fn is_being_deleted(&self) -> bool {
         let going = |pod: &Arc<Pod>| pod.protection == Some(Protection::Guard) && pod.deleted_by_unix_ms.is_some();
-        std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() && self.state.pods().values().any(going)
+        is_in_pod() && self.state.pods().values().any(going)
     }
 
     /// Says whether to go on.
@@ -174,7 +189,7 @@ impl Guard {
                 self.sampler.relocate(Some(&settings.cgroup_root));
                 self.news.push(News::KubeletLines(settings.lines()));
                 self.reservation.reserved_bytes = Some(settings.reserved_memory_bytes());
-                self.kubelet = settings;
+                (self.kubelet, self.has_kubelet) = (settings, true);
             }
             Message::Filesystems(filesystems) => self.filesystems = Some(filesystems),
             Message::LinkedContainers(ids) => self.hands.linked_containers = Arc::new(ids),
@@ -240,13 +255,16 @@ impl Guard {
         }
         self.problems.set("undo-holds", self.hands.changes.holds.problem());
         self.problems.set("unsolved", self.state.unsolved());
+        self.check_place();
         self.check_sight(&snapshot);
         self.keep_records(snapshot, commands);
         if view_wanted.is_some() {
             self.publish_view(at_ms);
         }
         self.shared.board.beat();
-        self.schedule()
+        let pace = self.schedule();
+        self.summarize(at_ms, pace);
+        pace
     }
 
     /// `is_watched` says that a person waits for the pods' figures. A scrape shows none, and takes them as they are.

@@ -37,29 +37,24 @@ impl Guard {
     }
 
     pub(super) fn publish_view(&self, at_ms: i64) {
-        let (state, config, node, recent) =
-            (self.state.clone(), self.config.clone(), self.node.clone(), self.hands.recent.clone());
+        let (state, config, complete) = (self.state.clone(), self.config.clone(), self.completion(at_ms));
+        self.shared.board.publish(Box::new(move |detail| complete(state.view(&config, detail), detail)));
+    }
+
+    /// Adds to the policy's view what only the daemon knows.
+    pub(super) fn completion(&self, at_ms: i64) -> impl Fn(View, Detail) -> View + use<> {
+        let (node, recent, off_node) = (self.node.clone(), self.hands.recent.clone(), self.is_off_node());
         let reason = |rung| self.rungs.as_ref().and_then(|(_, reasons)| reasons.get(&rung).cloned());
-        let rungs: BTreeMap<_, _> =
-            Rung::ALL.iter().filter(|rung| config.mode.allows(**rung)).map(|&rung| (rung, reason(rung))).collect();
+        let allowed = Rung::ALL.iter().filter(|rung| self.config.mode.allows(**rung));
+        let rungs: BTreeMap<_, _> = allowed.map(|&rung| (rung, reason(rung))).collect();
         let (problems, shortages, unix_ms) = (self.problems.all(), self.shortages.all(), clock::unix_ms());
         let pods_age_ms = self.knows_pods.then(|| self.watch_down_ms.map_or(0, |down_ms| at_ms - down_ms));
         let unreserved_bytes = self.reservation.short_by_bytes;
-        self.shared.board.publish(Box::new(move |detail| {
-            let (node, rungs, problems) = (node.clone(), rungs.clone(), problems.clone());
-            let recent = recent.iter().filter(|_| detail == Detail::All).map(|report| Report::clone(report)).collect();
-            let mut view = View {
-                node,
-                unix_ms,
-                unreserved_bytes,
-                rungs,
-                recent,
-                problems,
-                shortages: shortages.clone(),
-                ..state.view(&config, detail)
-            };
+        move |mut view, detail| {
             view.data_age_ms.extend(pods_age_ms.map(|age_ms| ("pods".into(), age_ms)));
-            view
-        }));
+            let (node, rungs, problems, shortages) = (node.clone(), rungs.clone(), problems.clone(), shortages.clone());
+            let recent = recent.iter().filter(|_| detail == Detail::All).map(|report| Report::clone(report)).collect();
+            View { node, unix_ms, off_node, unreserved_bytes, rungs, recent, problems, shortages, ..view }
+        }
     }
 }

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use crate::config::Recorder;
 use crate::daemon::{Message, Outbox, spawn};
 use crate::node::clock;
-use crate::store::recording::{Archive, Entry, Writer};
+use crate::store::archive::Archive;
+use crate::store::recording::{Entry, Writer};
 
 /// A write that takes this long is hanging, as on a frozen filesystem.
 const HUNG_AFTER_MS: i64 = 5_000;

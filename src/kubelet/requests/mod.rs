@@ -39,6 +39,11 @@ pub fn promised(pod: &Pod) -> Requests {
     })
 }
 
+/// What the spec asks for one container.
+pub fn of_container(container: &Container) -> Requests {
+    each_resource(|resource| desired(container, resource))
+}
+
 /// The spec is then not believed, or a pod could put itself out of reach by asking for more than the node has.
 fn is_refused(pod: &Pod) -> bool {
     pod.status.conditions.iter().any(|it| it.kind == "PodResizePending" && it.reason == "Infeasible")

@@ -28,15 +28,15 @@ pub struct Action {
     pub signal: Signal,
     /// The workloads that a victim makes room for. A victim with none is itself the cause.
     pub makes_room_for: Vec<String>,
-    /// It goes in a protected pod's place, and is only ever evicted.
-    is_stand_in: bool,
+    /// It is a stand-in, or a volunteer that is within its request.
+    is_only_evicted: bool,
     /// The pods of its workload when it was picked. Any later one is a replacement.
     pub replicas: BTreeSet<String>,
     pub started_ms: i64,
     pub route: Route,
     pub phase: Phase,
     deadline_ms: i64,
-    grace_s: i64,
+    pub grace_s: i64,
     /// The API server has marked the pod for deletion.
     pub is_deleted: bool,
     /// When a signal last reached it.
@@ -67,10 +67,11 @@ impl Action {
     pub fn new(context: &StepContext, breach: &Breach, victim: &Candidate, ranking: &Ranking, returns: u32) -> Self {
         let (pod, now_ms) = (victim.pod.clone(), context.now_ms);
         let is_stand_in = victim.stands_in_for.is_some();
-        let can_hurry = !breach.is_soft() && !is_stand_in && context.counts_on(Rung::Signal);
+        let is_only_evicted = is_stand_in || victim.excess(breach.resource()) <= 0;
+        let can_hurry = !breach.is_soft() && !is_only_evicted && context.counts_on(Rung::Signal);
         let growers = ranking.growers().filter(|_| !victim.is_growing() && !is_stand_in);
         // A termination cannot be hurried later without a signal, so it has to fit into the room that is left.
-        let fits_s = if can_hurry || breach.is_soft() || (context.has_brake() && !is_stand_in) {
+        let fits_s = if can_hurry || breach.is_soft() || (context.has_brake() && !is_only_evicted) {
             i64::MAX
         } else {
             (breach.left_ms() - EVICTION_MS) / 1_000
@@ -78,7 +79,7 @@ impl Action {
         let mut action = Self {
             signal: breach.signal(),
             makes_room_for: growers.chain(victim.stands_in_for.as_deref()).map(|it| it.workload().into()).collect(),
-            is_stand_in,
+            is_only_evicted,
             replicas: context.node.replicas(&pod),
             started_ms: now_ms,
             route: Route::Evict,
@@ -95,7 +96,8 @@ impl Action {
             pod,
         };
         // Evicted, such a pod would be back at once. Restarted in place, kubelet's back-off paces it.
-        let is_pinned = action.is_cause() && returns >= PINNED_AFTER_EVICTIONS && context.counts_on(Rung::Override);
+        let is_pinned =
+            action.may_be_forced() && returns >= PINNED_AFTER_EVICTIONS && context.counts_on(Rung::Override);
         let restarts = can_hurry && action.pod.restarts && context.node.kill_frees(&action.pod.id, action.resource());
         if action.is_deleted {
             action.enter(Phase::Stopping, now_ms);
@@ -114,7 +116,7 @@ impl Action {
     /// Takes in the thresholds of a signal that is due, with the pods that may be held for it.
     pub fn add_thresholds(&mut self, breach: &Breach, attribution: &Attribution, ranking: &Ranking) {
         // Page cache gets past a hold.
-        let growers = ranking.holdable().filter(|_| attribution.cause == Cause::Pods);
+        let growers = ranking.holdable(breach.resource()).filter(|_| attribution.cause == Cause::Pods);
         let growers: BTreeMap<_, _> =
             growers.filter_map(|pod| Some((pod.id.clone(), *attribution.growers.get(&pod.id)?))).collect();
         for threshold in breach.state.thresholds.iter().filter(|it| !breach.is_soft() && it.kind != LineKind::Soft) {
@@ -139,12 +141,21 @@ impl Action {
         self.makes_room_for.is_empty()
     }
 
+    /// Going round the API server goes round budgets, which is for the pod that causes the shortage alone.
+    fn may_be_forced(&self) -> bool {
+        self.is_cause() && !self.is_only_evicted
+    }
+
+    pub fn evicts(&self) -> bool {
+        self.route == Route::Evict && !self.is_deleted
+    }
+
     pub fn is_local_writer(&self) -> bool {
         self.relief.counted == Counted::WithLocal
     }
 
     fn may_signal(&self, context: &StepContext) -> bool {
-        context.may(Rung::Signal) && !self.is_stand_in
+        context.may(Rung::Signal) && !self.is_only_evicted
     }
 
     pub fn is_touched(&self) -> bool {

@@ -113,8 +113,7 @@ impl Action {
         let hold_is_ending = held_ms >= Some(HOLD_MS - HOLD_LAST_MS);
         let is_overdue = now_ms >= self.deadline_ms;
         let can_signal = self.may_signal(context) && self.signal_again_ms.is_none_or(|again_ms| now_ms >= again_ms);
-        // Going round the API server goes round budgets, which is for the pod that causes the shortage alone.
-        let can_force = self.is_cause() && !self.kill_levels.is_empty();
+        let can_force = self.may_be_forced() && !self.kill_levels.is_empty();
         let waited_ms = now_ms - self.started_ms;
 
         match self.phase {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::model::{NodeState, Pod, Resource};
+use crate::model::{NodeState, Pod, Resource, Role};
 use crate::policy::attribution::{Attribution, Counted, UsageHistory};
 use crate::policy::scale;
 use crate::policy::thresholds::{ActiveThreshold, SignalState};
@@ -50,8 +50,22 @@ impl Candidate {
         self.growth_per_s.is_some()
     }
 
+    fn is_leaving_cause(&self) -> bool {
+        self.is_growing() && self.pod.deleted_by_unix_ms.is_some()
+    }
+
     pub fn frees(&self) -> i64 {
         self.usage.unwrap_or(0)
+    }
+
+    pub fn role(&self, resource: Resource) -> Role {
+        match self {
+            _ if self.stands_in_for.is_some() => Role::StandIn,
+            _ if self.pod.volunteers && (!self.is_growing() || self.excess(resource) <= 0) => Role::Volunteer,
+            _ if !self.is_growing() => Role::MakesRoom,
+            _ if self.counted == Counted::WithLocal => Role::LocalWriter,
+            _ => Role::Cause,
+        }
     }
 
     /// No request covers a local volume.
@@ -70,10 +84,10 @@ impl Ranking {
     }
 
     /// The unprotected pods over their request.
-    pub fn holdable(&self) -> impl Iterator<Item = &Pod> {
+    pub fn holdable(&self, resource: Resource) -> impl Iterator<Item = &Pod> {
         let is_exempt = |why| matches!(why, Spared::Protected | Spared::Unread | Spared::WithinRequest);
         let spared = self.spared.iter().filter(move |(_, why)| !is_exempt(*why)).map(|(candidate, _)| candidate);
-        self.order.iter().chain(spared).map(|candidate| &*candidate.pod)
+        self.order.iter().chain(spared).filter(move |it| it.excess(resource) > 0).map(|candidate| &*candidate.pod)
     }
 }
 
@@ -98,10 +112,7 @@ pub fn rank(
     };
     let mut candidates: Vec<_> = node.pods.values().map(candidate).collect();
     // Kubelet's own order, but for a grower that is leaving anyway, and growers before their steady equals.
-    candidates.sort_by_key(|it| {
-        let is_leaving = it.is_growing() && it.pod.deleted_by_unix_ms.is_some();
-        (!is_leaving, it.pod.priority, !it.is_growing(), -it.excess(resource))
-    });
+    candidates.sort_by_key(|it| (!it.is_leaving_cause(), it.pod.priority, !it.is_growing(), -it.excess(resource)));
     let growers = || candidates.iter().filter(|it| it.is_growing());
     let grower = growers().find(|it| it.excess(resource) > 0).or(growers().next()).map(|it| it.pod.clone());
 
@@ -113,9 +124,12 @@ pub fn rank(
     });
     let need = (shortfall + coming.sum::<i64>()).max(state.material());
 
+    // A volunteer that would be no help must not hold up the pod that would.
+    let goes_first = |it: &Candidate| it.pod.volunteers && !it.pod.is_daemon() && it.frees() >= need;
     let exemption = |it: &Candidate| match it {
         _ if it.pod.protection.is_some() => Some(Spared::Protected),
         _ if it.usage.is_none() => Some(Spared::Unread),
+        _ if goes_first(it) => None,
         _ if it.excess(resource) <= 0 => Some(Spared::WithinRequest),
         _ if it.is_growing() => (it.frees() < state.least_victim()).then_some(Spared::TooSmall),
         _ if it.pod.is_daemon() => Some(Spared::SteadyDaemon),
@@ -129,6 +143,7 @@ pub fn rank(
             None => order.push(candidate),
         }
     }
+    order.sort_by_key(|it| (!it.is_leaving_cause(), !goes_first(it)));
     spared.sort_by_key(|(candidate, _)| -candidate.frees());
     let leaving = history.usages().filter(|(pod, _)| !node.is_staying(pod)).map(|(_, it)| Counted::Freed.of(&it)).sum();
     let is_complete = history.latest().is_some_and(|latest| history.usages().count() == latest.pods.len());

@@ -284,7 +284,7 @@ impl SignalState {
 }
 
 /// The guard's own threshold and its source.
-fn floor(resource: Resource, capacity: i64, floors: &Floors) -> (i64, &'static str) {
+pub fn floor(resource: Resource, capacity: i64, floors: &Floors) -> (i64, &'static str) {
     let (configured, key, base, (percent, most)) = match resource {
         Resource::Memory => (&floors.memory, "floors.memory", MEMORY_FLOOR_BASE_BYTES, MEMORY_FLOOR),
         Resource::Disk => (&floors.disk, "floors.disk", 0, DISK_FLOOR),

@@ -12,7 +12,8 @@ const MAX_PODS: usize = 12;
 pub fn report(report: &Report) {
     let signal = report.evidence.as_ref().map(|evidence| &evidence.signal);
     let line = signal.and_then(|signal| signal.lines.first());
-    let order = |pick: fn(&Orders) -> &[Ranked]| Some(pods(report.resource, pick(&report.evidence.as_ref()?.orders)));
+    let orders = report.evidence.as_ref().map(|evidence| &evidence.orders);
+    let order = |pick: fn(&Orders) -> &[Ranked]| Some(pods(report.resource, pick(orders?), orders?));
     let (obstacle, relief) = match report.happening {
         Happening::Blocked(obstacle) => (Some(obstacle.name()), None),
         Happening::Ended { predicted, measured, .. } => (None, Some((predicted, measured))),
@@ -22,6 +23,7 @@ pub fn report(report: &Report) {
     macro_rules! log {
         ($level:ident) => {
             tracing::$level!(
+                id = report.id(),
                 reason = report.happening.reason(),
                 resource = report.resource.name(),
                 pod = report.pod.as_ref().map(ToString::to_string),
@@ -48,9 +50,9 @@ pub fn report(report: &Report) {
 }
 
 /// `1. shop/leak (priority 0, uses 900Mi, requests 64Mi, +30Mi/s); 2. …`
-fn pods(resource: Resource, pods: &[Ranked]) -> String {
+fn pods(resource: Resource, pods: &[Ranked], orders: &Orders) -> String {
     let shown = render::head(pods, MAX_PODS).take(2 * MAX_PODS);
-    let mut entries: Vec<_> = shown.map(|pod| entry(resource, pod)).collect();
+    let mut entries: Vec<_> = shown.map(|pod| entry(resource, pod, orders.usage_of(pod))).collect();
     let left_out = pods.len() - entries.len();
     if left_out > 0 {
         entries.push(format!("{left_out} more"));
@@ -58,12 +60,11 @@ fn pods(resource: Resource, pods: &[Ranked]) -> String {
     entries.join("; ")
 }
 
-fn entry(resource: Resource, pod: &Ranked) -> String {
+fn entry(resource: Resource, pod: &Ranked, usage: Option<i64>) -> String {
     let mut entry = pod.place.map(|place| format!("{place}. ")).unwrap_or_default();
-    let usage = pod.usage.map_or("?".into(), |usage| resource.show(usage));
+    let usage = usage.map_or("not measured yet".into(), |usage| format!("uses {}", resource.show(usage)));
     let request = resource.show(pod.request);
-    let _ =
-        write!(entry, "{}/{} (priority {}, uses {usage}, requests {request}", pod.namespace, pod.name, pod.priority);
+    let _ = write!(entry, "{}/{} (priority {}, {usage}, requests {request}", pod.namespace, pod.name, pod.priority);
     let growth = render::growth(resource, pod);
     for remark in growth.into_iter().chain(render::note(pod)) {
         let _ = write!(entry, ", {remark}");

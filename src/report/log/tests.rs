@@ -41,7 +41,7 @@ fn decision(pods: usize) -> Report {
         resource: Resource::Memory,
         pod: Some(PodRef { namespace: "shop".into(), name: "web-1".into(), ..PodRef::default() }),
         message: "Stopping shop/web-1.".into(),
-        evidence: Some(Evidence { signal, orders }),
+        evidence: Some(Evidence { victim: None, signal, orders }),
     }
 }
 

@@ -7,6 +7,7 @@ mod view;
 use std::time::Duration;
 
 use super::counters::Counters;
+use super::workloads::Workloads;
 use crate::model::{Resource, View};
 use page::Page;
 
@@ -19,7 +20,7 @@ pub struct Vitals {
 }
 
 /// `view` comes with its age.
-pub fn page(vitals: &Vitals, counters: &Counters, view: Option<(View, Duration)>) -> String {
+pub fn page(vitals: &Vitals, counters: &Counters, workloads: &Workloads, view: Option<(View, Duration)>) -> String {
     let mut page = Page::default();
     page.gauge("start_time_seconds", "When the guard started, in Unix time.").add(&[], vitals.started_unix_s as f64);
     page.gauge("loop_age_seconds", "Time since the guard's loop last turned.").add(&[], seconds(vitals.loop_age_ms));
@@ -27,6 +28,7 @@ pub fn page(vitals: &Vitals, counters: &Counters, view: Option<(View, Duration)>
     page.counter("log_lines_dropped", "Log lines lost because standard error did not take them.")
         .add(&[], vitals.dropped_log_lines as f64);
     totals::write(&mut page, counters);
+    totals::by_workload(&mut page, workloads);
     if let Some((view, age)) = view {
         view::write(&mut page, &view, age);
     }

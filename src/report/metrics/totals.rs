@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{Page, unit};
 use crate::model::{Obstacle, Resource, Rung, Verdict};
 use crate::report::counters::{Counters, REACTION_BOUNDS_S};
+use crate::report::workloads::{Series, Workloads};
 
 pub fn write(page: &mut Page, counters: &Counters) {
     decisions(page, counters);
@@ -33,6 +34,18 @@ fn decisions(page: &mut Page, counters: &Counters) {
     }
     page.counter("own_limit_warnings", "Times that a protected pod was near its own memory limit, or killed.")
         .add(&[], counters.own_limit.get() as f64);
+}
+
+/// Families of their own, so that the totals above keep their series that start at zero.
+pub fn by_workload(page: &mut Page, workloads: &Workloads) {
+    for (Series { namespace, workload, resource, is_dry }, &count) in &workloads.0 {
+        let family = match is_dry {
+            true => page.counter("workload_would_act", "Victims that the guard picked in report mode, by workload."),
+            false => page.counter("workload_decisions", "Victims that the guard picked and acted on, by workload."),
+        };
+        family
+            .add(&[("resource", resource.name()), ("pod_namespace", namespace), ("workload", workload)], count as f64);
+    }
 }
 
 fn actions(page: &mut Page, counters: &Counters) {

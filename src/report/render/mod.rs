@@ -1,5 +1,6 @@
 //! Views, orders and reports as text for people.
 
+mod fleet;
 mod orders;
 mod paint;
 mod queues;
@@ -10,6 +11,7 @@ use jiff::Timestamp;
 
 use crate::model::Report;
 use crate::model::text::printable;
+pub use fleet::fleet;
 pub use orders::orders;
 pub(super) use orders::{growth, head, note};
 pub use screen::{Size, screen};

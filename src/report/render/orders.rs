@@ -8,7 +8,7 @@ use crate::model::{Orders, Ranked, Resource};
 pub fn orders(resource: Resource, orders: &Orders, limit: Option<usize>, colour: bool) -> String {
     let paint = Paint { colour };
     let table = |title: &str, pods: &[Ranked], if_empty: &str| {
-        let body = if pods.is_empty() { format!("{if_empty}\n") } else { table(resource, pods, limit, paint) };
+        let body = if pods.is_empty() { format!("{if_empty}\n") } else { table(resource, pods, orders, limit, paint) };
         format!("{}\n{body}", paint.with(HEADING, &format!("{title} ({resource})")))
     };
     let mut tables = vec![
@@ -21,7 +21,7 @@ pub fn orders(resource: Resource, orders: &Orders, limit: Option<usize>, colour:
     tables.join("\n")
 }
 
-fn table(resource: Resource, pods: &[Ranked], limit: Option<usize>, paint: Paint) -> String {
+fn table(resource: Resource, pods: &[Ranked], orders: &Orders, limit: Option<usize>, paint: Paint) -> String {
     let shown: Vec<_> = head(pods, limit.unwrap_or(usize::MAX)).collect();
     let mut cells = String::from("#\tPOD\tPRIORITY\tUSAGE\tREQUEST\tGROWTH\tNOTE\n");
     for pod in &shown {
@@ -29,7 +29,7 @@ fn table(resource: Resource, pods: &[Ranked], limit: Option<usize>, paint: Paint
             pod.place.map(|place| place.to_string()),
             Some(name(pod)),
             Some(pod.priority.to_string()),
-            Some(pod.usage.map_or("?".into(), |usage| resource.show(usage))),
+            Some(orders.usage_of(pod).map_or("?".into(), |usage| resource.show(usage))),
             Some(resource.show(pod.request)),
             growth(resource, pod),
             Some(printable(&note(pod).unwrap_or_default())),

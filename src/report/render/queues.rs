@@ -25,7 +25,7 @@ pub fn table(
             continue;
         }
         let [kubelet, guard] =
-            [&orders.kubelet, &orders.guard].map(|pods| head(resource, pods, depth(resource), column, paint));
+            [&orders.kubelet, &orders.guard].map(|pods| head(resource, pods, orders, depth(resource), column, paint));
         for row in 0..kubelet.len().max(guard.len()) {
             let [kubelet, guard] = [&kubelet, &guard].map(|pods| pods.get(row).map_or("\t", String::as_str));
             cells += &format!("{}\t{kubelet}\t{guard}\n", if row == 0 { resource.name() } else { "" });
@@ -40,7 +40,7 @@ pub fn table(
 }
 
 /// A name and an amount for each row. However few the rows, they show where the first protected pod stands.
-fn head(resource: Resource, pods: &[Ranked], depth: usize, width: usize, paint: Paint) -> Vec<String> {
+fn head(resource: Resource, pods: &[Ranked], orders: &Orders, depth: usize, width: usize, paint: Paint) -> Vec<String> {
     let mut queue = pods.iter().filter(|pod| pod.place.is_some());
     let mut shown: Vec<_> = queue.by_ref().take(depth).collect();
     let further = queue.find(|pod| is_exposed(pod)).filter(|_| !shown.iter().any(|pod| is_exposed(pod)));
@@ -55,7 +55,7 @@ fn head(resource: Resource, pods: &[Ranked], depth: usize, width: usize, paint: 
         let (mark, style) = if pod.protected.is_some() { ("*", PROTECTED) } else { ("", PLAIN) };
         let place = format!("{:<3}", format!("{}{mark} ", pod.place.unwrap_or_default()));
         let name = elide(&name(pod), width.saturating_sub(place.len() + remark.len()));
-        let usage = pod.usage.map_or("?".into(), |usage| short(resource, usage));
+        let usage = orders.usage_of(pod).map_or("?".into(), |usage| short(resource, usage));
         format!("{}{}\t{usage}", paint.with(style, &(place + &name)), paint.with(PROTECTED, &remark))
     };
     shown.into_iter().map(cells).collect()

@@ -5,10 +5,10 @@ use std::cmp::Reverse;
 use clap::builder::styling::Style;
 
 use super::paint::{ALARM, FAINT, GOOD, HEADING, PLAIN, Paint, WARNING, elide, wrap};
-use super::signals::{self, Danger, Row, short};
+use super::signals::{self, Row, danger_style, short};
 use super::{clock, queues};
 use crate::model::text::{duration, printable};
-use crate::model::{EXPOSED_REMEDY, Mode, Resource, View, unreserved_advice};
+use crate::model::{Danger, EXPOSED_REMEDY, GuardState, Mode, OFF_NODE_NOTE, Resource, View, unreserved_advice};
 use crate::report::knows_pods;
 
 /// A view is at most 1.5 s old while the guard answers.
@@ -64,6 +64,25 @@ pub fn screen(view: &View, now_unix_ms: i64, size: Option<Size>, colour: bool) -
     lines.join("\n") + "\n"
 }
 
+/// The states that need no attention are in lower case.
+pub(super) fn word(state: GuardState) -> String {
+    let word = state.name().replace('-', " ");
+    if matches!(state, GuardState::Calm | GuardState::Paused | GuardState::NoKubelet) {
+        word
+    } else {
+        word.to_uppercase()
+    }
+}
+
+pub(super) fn style(state: GuardState) -> Style {
+    match state {
+        GuardState::Calm => GOOD,
+        GuardState::NoKubelet => PLAIN,
+        _ if state <= GuardState::Blind => ALARM,
+        _ => WARNING,
+    }
+}
+
 struct Screen<'a> {
     view: &'a View,
     now_unix_ms: i64,
@@ -115,23 +134,18 @@ impl Screen<'_> {
 
     fn title(&self) -> String {
         let view = self.view;
-        let (state, style) = match self.worst().map(Row::danger) {
-            _ if self.stale_for_ms().is_some() => ("STALE", ALARM),
-            _ if !view.actions.is_empty() => ("ACTING", ALARM),
-            Some(Danger::Past) => ("PAST A LINE", ALARM),
-            Some(_) => ("NEAR A LINE", WARNING),
-            None if self.rows.is_empty() => ("BLIND", ALARM),
-            None if !view.shortages.is_empty() => ("SHORT", WARNING),
-            None if !view.problems.is_empty() => ("DEGRADED", WARNING),
-            None => ("calm", GOOD),
+        let (state, style) = match view.state() {
+            _ if self.stale_for_ms().is_some() => ("STALE".into(), ALARM),
+            state => (word(state), style(state)),
         };
         let pods = format!("{} pods, {} protected  ", view.pods, view.protected_pods);
         let pods = if self.width() >= 72 && knows_pods(view) { &pods } else { "" };
-        let facts = format!("{} mode  {pods}{}", view.mode, clock(view.unix_ms, "%H:%M:%SZ"));
+        let paused = if view.brakes.paused && state != word(GuardState::Paused) { "paused  " } else { "" };
+        let facts = format!("{paused}{} mode  {pods}{}", view.mode, clock(view.unix_ms, "%H:%M:%SZ"));
         let room = self.width().saturating_sub(state.len() + 4);
         let node = elide(&printable(&view.node), room.saturating_sub(facts.len()).max(room / 4));
         let facts = elide(&facts, room.saturating_sub(node.chars().count()));
-        format!("{}  {}  {facts}", self.paint.with(HEADING, &node), self.paint.with(style, state))
+        format!("{}  {}  {facts}", self.paint.with(HEADING, &node), self.paint.with(style, &state))
     }
 
     fn urgent(&self) -> Vec<String> {
@@ -141,7 +155,7 @@ impl Screen<'_> {
             lines.extend(self.entry("Stale", ALARM, &text));
         }
         if let Some(row) = self.worst() {
-            lines.extend(self.entry("Pressure", row.danger().style(), &pressure(row).unwrap_or_default()));
+            lines.extend(self.entry("Pressure", danger_style(row.danger()), &pressure(row).unwrap_or_default()));
         }
         for action in &self.view.actions {
             let held = if action.held_pods > 0 { format!(", {} held", action.held_pods) } else { String::new() };
@@ -154,8 +168,11 @@ impl Screen<'_> {
         }
         lines.extend(self.view.shortages.values().flat_map(|shortage| self.entry("Shortage", WARNING, shortage)));
         // Missing rungs have a line of their own.
-        let problems = self.view.problems.iter().filter(|(key, _)| *key != "rungs");
+        let problems = self.view.real_problems().filter(|(key, _)| *key != "rungs");
         lines.extend(problems.flat_map(|(_, problem)| self.entry("Problem", WARNING, problem)));
+        if self.view.off_node {
+            lines.extend(self.entry("Note", FAINT, OFF_NODE_NOTE));
+        }
         lines
     }
 
@@ -198,12 +215,11 @@ impl Screen<'_> {
 
     fn brakes(&self) -> Vec<String> {
         let brakes = &self.view.brakes;
-        let mut on: Vec<String> = brakes.paused.then(|| "PAUSED".into()).into_iter().collect();
-        on.extend(brakes.open_breakers.iter().map(|resource| format!("{resource} breaker OPEN")));
-        on.extend((brakes.victims >= brakes.max_victims).then(|| "victim cap REACHED".into()));
-        let (on, style) = if on.is_empty() { ("off".into(), FAINT) } else { (on.join(", "), WARNING) };
         let (victims, cap) = (brakes.victims, brakes.max_victims);
-        self.entry("Brakes", style, &format!("{on}; {victims} of at most {cap} victims in ten minutes"))
+        let mut limits = vec![format!("{victims} of at most {cap} in ten minutes")];
+        limits.extend((victims >= cap).then(|| "cap REACHED".into()));
+        limits.extend(brakes.open_breakers.iter().map(|resource| format!("{resource} breaker OPEN")));
+        self.entry("Victims", if limits.len() == 1 { FAINT } else { WARNING }, &limits.join("; "))
     }
 
     /// Newest first, so that a screen that is cut off loses the oldest.

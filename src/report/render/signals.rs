@@ -4,27 +4,15 @@ use clap::builder::styling::Style;
 
 use super::paint::{ALARM, FAINT, GOOD, PLAIN, Paint, WARNING, elide};
 use crate::model::text::{aligned, duration};
-use crate::model::{LineView, Resource, SignalView};
+use crate::model::{Danger, LineView, Resource, SignalView};
 
-/// A line is near when it is this soon or this close. The policy does not use these.
-const NEAR_MS: i64 = 120_000;
-const NEAR_SHARE: f64 = 0.02;
 const BAR_CELLS: std::ops::RangeInclusive<usize> = 8..=40;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Danger {
-    Calm,
-    Near,
-    Past,
-}
-
-impl Danger {
-    pub fn style(self) -> Style {
-        match self {
-            Self::Calm => GOOD,
-            Self::Near => WARNING,
-            Self::Past => ALARM,
-        }
+pub fn danger_style(danger: Danger) -> Style {
+    match danger {
+        Danger::Calm => GOOD,
+        Danger::Near => WARNING,
+        Danger::Past => ALARM,
     }
 }
 
@@ -67,16 +55,7 @@ impl Row<'_> {
     }
 
     pub fn danger(&self) -> Danger {
-        match self.line() {
-            Some(line) if line.headroom < 0 => Danger::Past,
-            Some(line) if line.reached_in_ms.is_some_and(|ms| ms < NEAR_MS) => Danger::Near,
-            Some(line) if self.share(line.headroom) < NEAR_SHARE => Danger::Near,
-            _ => Danger::Calm,
-        }
-    }
-
-    fn share(&self, amount: i64) -> f64 {
-        amount as f64 / self.view.capacity.max(1) as f64
+        self.view.danger()
     }
 
     fn name(&self) -> String {
@@ -86,7 +65,7 @@ impl Row<'_> {
 
     fn cells(&self, name_width: usize, bar_cells: Option<usize>, paint: Paint) -> String {
         let show = |amount| short(self.resource(), amount);
-        let style = if self.danger() == Danger::Calm { PLAIN } else { self.danger().style() };
+        let style = if self.danger() == Danger::Calm { PLAIN } else { danger_style(self.danger()) };
         let bar = bar_cells.map(|cells| self.bar(cells, paint) + "\t").unwrap_or_default();
         let line = self.line().map_or("none\t-\t-".into(), |line| {
             let time = if line.headroom < 0 { "past".into() } else { line.reached_in_ms.map_or("-".into(), duration) };
@@ -99,7 +78,7 @@ impl Row<'_> {
 
     /// Fills from the left with what is used, and reaches the mark only when the line is crossed.
     fn bar(&self, cells: usize, paint: Paint) -> String {
-        let cell_of = |available| ((1.0 - self.share(available)) * cells as f64).round() as usize;
+        let cell_of = |available| ((1.0 - self.view.share(available)) * cells as f64).round() as usize;
         let mark = self.line().map(|line| cell_of(line.level).min(cells - 1));
         let used = cell_of(self.view.available).min(cells);
         let used = match mark {
@@ -114,7 +93,7 @@ impl Row<'_> {
             (false, false) => '·',
         };
         let (used, free): (String, String) = ((0..used).map(glyph).collect(), (used..cells).map(glyph).collect());
-        paint.with(self.danger().style(), &used) + &free
+        paint.with(danger_style(self.danger()), &used) + &free
     }
 }
 
