@@ -11,9 +11,7 @@ mod common;
 #[path = "../tests/control_plane/mod.rs"]
 mod control_plane;
 
-use std::path::Path;
-
-use common::{create_all, median, realistic, release_binary, timed};
+use common::{ROUNDS, compare_with_kubectl, create_all, images, median, realistic, timed};
 use control_plane::objects::{node, pod, pod_of, with, workload};
 use control_plane::{ControlPlane, connect};
 use evictguard::cluster::{self, Change};
@@ -21,26 +19,12 @@ use serde_json::json;
 
 const NODES: usize = 500;
 const APPS_PER_NODE: usize = 27;
-const ROUNDS: usize = 5;
 
 #[test]
 fn measure() {
     let plane = ControlPlane::start();
     populate(&plane);
-    let release = release_binary();
-    let kubectl = plane.kubectl_command();
-    let commands: [(&Path, &[&str]); 3] = [
-        (kubectl.get_program().as_ref(), &["get", "pods", "-A", "-o", "json"]),
-        (&release, &["validate"]),
-        (&release, &["audit"]),
-    ];
-    // Rounds take the commands in turn, so that none has the machine at a better moment.
-    let rounds = [(); ROUNDS].map(|()| commands.map(|(program, arguments)| timed(&plane, program, arguments)));
-    let medians = [0, 1, 2].map(|command| [0, 1].map(|figure| median(rounds.map(|round| round[command][figure]))));
-    for ((_, arguments), [ms, mib]) in commands.iter().zip(medians) {
-        let (time, memory) = (100.0 * ms / medians[0][0], 100.0 * mib / medians[0][1]);
-        println!("{:<22}{ms:6.0} ms ({time:3.0}%) {mib:7.1} MiB ({memory:5.1}%)", arguments.join(" "));
-    }
+    compare_with_kubectl(&plane, &["get", "pods", "-A", "-o", "json"], &[&["validate"], &["audit"]]);
 
     let bulk = json!({"metadata": {"annotations": {"bulk": "x".repeat(64 << 10)}}});
     let large = |node: &str, index| realistic(with(pod("apps-0", &format!("{node}-{index}"), node), bulk.clone()));
@@ -79,9 +63,7 @@ fn relist(node: &str) -> usize {
 
 fn populate(plane: &ControlPlane) {
     let names: Vec<_> = (0..NODES).map(|index| format!("node-{index:03}")).collect();
-    let image =
-        |index| json!({"names": [format!("registry.test/image-{index}@sha256:{index:064}")], "sizeBytes": 1 << 27});
-    let images = json!({"status": {"images": (0..50).map(image).collect::<Vec<_>>()}});
+    let images = json!({"status": {"images": images()}});
     create_all(plane, names.iter().map(|name| with(node(name), images.clone())));
 
     let critical = json!({

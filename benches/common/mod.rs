@@ -11,6 +11,8 @@ use serde_json::{Value, json};
 use crate::control_plane::objects::with;
 use crate::control_plane::{ControlPlane, connect, path_of, said};
 
+pub const ROUNDS: usize = 5;
+
 pub fn release_binary() -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join("../release/evictguard")
 }
@@ -36,6 +38,28 @@ pub fn timed(plane: &ControlPlane, program: &Path, arguments: &[&str]) -> [f64; 
 pub fn median<const ROUNDS: usize>(mut figures: [f64; ROUNDS]) -> f64 {
     figures.sort_by(f64::total_cmp);
     figures[ROUNDS / 2]
+}
+
+/// Prints each command's median time and memory, and what part of kubectl's they are.
+pub fn compare_with_kubectl(plane: &ControlPlane, kubectls: &[&str], ours: &[&[&str]]) {
+    let (kubectl, release) = (PathBuf::from(plane.kubectl_command().get_program()), release_binary());
+    let commands: Vec<_> = [(&kubectl, kubectls)].into_iter().chain(ours.iter().map(|it| (&release, *it))).collect();
+    // Rounds take the commands in turn, so that none has the machine at a better moment.
+    let round = |()| commands.iter().map(|(program, arguments)| timed(plane, program, arguments)).collect::<Vec<_>>();
+    let rounds = [(); ROUNDS].map(round);
+    let medians = |command: usize| [0, 1].map(|figure| median(rounds.each_ref().map(|round| round[command][figure])));
+    for (command, (_, arguments)) in commands.iter().enumerate() {
+        let ([ms, mib], [kubectl_ms, kubectl_mib]) = (medians(command), medians(0));
+        let (time, memory) = (100.0 * ms / kubectl_ms, 100.0 * mib / kubectl_mib);
+        println!("{:<22}{ms:6.0} ms ({time:3.0}%) {mib:7.1} MiB ({memory:5.1}%)", arguments.join(" "));
+    }
+}
+
+/// As many as kubelet lists in a Node's status.
+pub fn images() -> Vec<Value> {
+    let image =
+        |index| json!({"names": [format!("registry.test/image-{index}@sha256:{index:064}")], "sizeBytes": 1 << 27});
+    (0..50).map(image).collect()
 }
 
 /// Gives a pod two containers with the usual settings, and a status as kubelet writes it.

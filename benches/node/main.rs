@@ -7,6 +7,7 @@
 //!
 //! It needs GNU time. The API server is real; the node is made of files, and its guard only reports.
 
+#[allow(dead_code, reason = "the other benchmarks use the rest")]
 #[path = "../common/mod.rs"]
 mod common;
 #[path = "../../tests/control_plane/mod.rs"]

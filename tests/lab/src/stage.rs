@@ -60,6 +60,7 @@ fn tidy(lab: &Lab) -> Result<bool> {
         lab.kubectl(&format!("delete pod {name} -n {namespace} --grace-period 1 --timeout 40s --ignore-not-found"))?;
     }
     lab.node("swapoff -a; rm -rf /ballast /swap /etc/evictguard /run/evictguard /var/lib/evictguard")?;
+    lab.kubectl("annotate node node1 evictguard/status- evictguard/history-")?;
     let pods = || {
         Ok(lab.list("pods")?.len() <= RESIDENTS
             && lab.node_number("ls /var/lib/kubelet/pods | wc -l")? <= RESIDENTS as f64)

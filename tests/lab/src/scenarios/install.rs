@@ -20,7 +20,7 @@ fn upgrade(mode: &str) -> String {
     format!("helm upgrade --install evictguard deploy/chart -n kube-system --set {values} --wait --timeout 120s")
 }
 
-fn install_chart(t: &Trial, mode: &str) -> Result<()> {
+pub fn install_chart(t: &Trial, mode: &str) -> Result<()> {
     t.lab
         .local(&format!("{} && kubectl -n kube-system rollout status ds/evictguard --timeout 90s", upgrade(mode)))
         .map(drop)
@@ -34,8 +34,12 @@ fn burst_and_fill(t: &mut Trial) -> Result<()> {
     t.lab.node("rm -r /ballast").map(drop)
 }
 
+pub fn load_image(t: &Trial) -> Result<()> {
+    t.lab.local("tests/lab/lab node ctr -n k8s.io images import - <$(deploy/build-image $GUARD lab.local/evictguard:1 target/lab)").map(drop)
+}
+
 fn helm(t: &mut Trial) -> Result<()> {
-    t.lab.local("tests/lab/lab node ctr -n k8s.io images import - <$(deploy/build-image $GUARD lab.local/evictguard:1 target/lab)")?;
+    load_image(t)?;
     for mode in ["report", "evict", "enforce"] {
         install_chart(t, mode)?;
         let status: serde_json::Value =
@@ -56,12 +60,17 @@ fn helm(t: &mut Trial) -> Result<()> {
         "all,sa,cm,clusterroles,clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings";
     let left = || {
         Ok(t.lab.local(&format!("kubectl get {kinds} -A -o name | grep evictguard; true"))?
-            + &t.lab.node("ls -A /run/evictguard; true")?)
+            + &t.lab.node("ls -A /run/evictguard; true")?
+            + &annotations(t)?)
     };
     within(20, || left().map(|left: String| left.is_empty()))?;
     let left = left()?;
     t.expect(left.is_empty(), format!("uninstalling left {left}"));
     Ok(())
+}
+
+fn annotations(t: &Trial) -> Result<String> {
+    t.lab.local("kubectl get node node1 -o yaml | grep -o 'evictguard/[a-z]*:'; true")
 }
 
 /// With the running guard's own token, another node and its pods are out of reach.
@@ -110,6 +119,7 @@ fn deb(t: &mut Trial) -> Result<()> {
     t.expect(enforcing && problems == serde_json::json!({}), format!("the service is not sound: {problems}"));
     burst_and_fill(t)?;
     let left = t.lab.node("dpkg --purge evictguard >/dev/null; ls -d /run/evictguard /var/lib/evictguard /etc/evictguard 2>/dev/null; true")?;
+    let left = left + &annotations(t)?;
     t.expect(left.is_empty(), format!("purging left {left}"));
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod cluster;
 mod costs;
 mod failures;
+mod fleet;
 mod install;
 mod ladder;
 mod networking;
@@ -98,6 +99,7 @@ fn groups() -> Vec<(&'static str, Vec<Scenario>)> {
         ("nodes", nodes::all()),
         ("cluster", cluster::all()),
         ("install", install::all()),
+        ("fleet", fleet::all()),
         ("costs", [reaction::all(), costs::all()].concat()),
         ("steadiness", soak::all()),
     ]
