@@ -97,6 +97,9 @@ impl Limits {
             Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => {
                 "its aliases expand past the size limit; write the values out".into()
             }
+            Error::UnknownAnchor { .. } => {
+                "not valid YAML: a `*` names no anchor; if it begins a text, put that in quotes".into()
+            }
             _ => format!("not valid YAML: {}", UserMessageFormatter.format_message(error)),
         }
     }
@@ -136,6 +139,7 @@ mod tests {
     #[test]
     fn a_syntax_error_names_its_line() {
         assert!(error("a: 1\n---\nb: c: d\n").starts_with("f:3: not valid YAML"));
+        assert!(error("namespace: *-system\n").contains("in quotes"));
         assert!(error("a:\n\tb: 1\n").contains("tab"));
         assert!(error("a\0:\0").contains("NUL"));
     }

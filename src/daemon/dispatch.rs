@@ -12,9 +12,9 @@ use super::workers::{self, KernelJob};
 use super::{Shared, notices, rehearsal};
 use crate::act::reserve::Claimant;
 use crate::act::{Target, signal};
-use crate::model::{Command, Decision, Outcome, PodId, Report, Resource, Rung, Stop, Verdict};
+use crate::model::{Command, Decision, Outcome, Pod, PodId, Report, Resource, Rung, Stop, Verdict};
 use crate::node::sampler::Sampler;
-use crate::node::{Root, clock};
+use crate::node::{Root, census, clock};
 use crate::policy::State;
 use crate::report::log;
 use crate::store::Lock;
@@ -119,7 +119,11 @@ impl Hands {
             self.chores.send(Chore::ReadLinks).ok();
         }
         commands.iter().filter_map(Command::as_report).for_each(|report| self.publish(report));
-        notices::of_step(commands, &outcomes, state, sampler).into_iter().for_each(|it| self.network.publish(it));
+        let measure = |pod: &Pod, resource| {
+            let directory = sampler.directories.get(&pod.id);
+            directory.map(|directory| census::containers(&sampler.cgroups, directory, resource)).unwrap_or_default()
+        };
+        notices::of_step(commands, &outcomes, state, &measure).into_iter().for_each(|it| self.network.publish(it));
         outcomes
     }
 

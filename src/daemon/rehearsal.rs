@@ -1,14 +1,18 @@
 //! Runs the acting path on a made-up node. Memory is locked as it is first touched, and a starved node is the wrong
 //! time to read the code for it from disk.
 
+use std::hint::black_box;
 use std::path::Path;
 use std::sync::Arc;
 use std::{fs, io};
 
+use super::notices;
 use crate::act::hold::Holds;
 use crate::act::{Target, signal};
 use crate::config::Config;
-use crate::model::{CgroupUsage, Command, HoldKind, MemoryUsage, Mode, News, Pod, Reading, Signal, Snapshot, Stop};
+use crate::model::{
+    CgroupUsage, Command, Decision, HoldKind, MemoryUsage, Mode, News, Pod, PodRef, Reading, Signal, Snapshot, Stop,
+};
 use crate::node::Root;
 use crate::policy::State;
 
@@ -16,7 +20,8 @@ use crate::policy::State;
 pub fn decide() -> Vec<Command> {
     const CAPACITY: i64 = 4 << 30;
     let config = Config { mode: Mode::Enforce, ..Config::default() };
-    let pod = Arc::new(Pod { id: "rehearsal".into(), restarts: true, ..Pod::default() });
+    let api = PodRef { uid: "rehearsal".into(), ..PodRef::default() };
+    let pod = Arc::new(Pod { id: "rehearsal".into(), api, restarts: true, ..Pod::default() });
     let mut state = State::default();
     let steps = (0..200).chain([0]).zip(0..).flat_map(|(percent, step)| {
         let (at_ms, resident) = (step * 20, CAPACITY / 200 * percent);
@@ -29,7 +34,10 @@ pub fn decide() -> Vec<Command> {
             news: vec![News::Pods(vec![pod.clone()])],
             ..Snapshot::default()
         };
-        state.step(&config, &snapshot)
+        let commands = state.step(&config, &snapshot);
+        black_box(notices::of_step(&commands, &[], &state, &|_, _| Default::default()));
+        commands.iter().filter_map(Command::as_report).for_each(|report| drop(black_box(Decision::of(report))));
+        commands
     });
     steps.collect()
 }
@@ -49,7 +57,7 @@ pub fn act(holds: &mut Holds, root: &Root, directory: &Path) -> io::Result<()> {
     fs::create_dir_all(directory.join("app"))?;
     let made = files.iter().try_for_each(|(file, text)| fs::write(directory.join(file), text));
     let held = made.and_then(|()| KINDS.iter().try_for_each(|&kind| holds.hold(&target, kind, None)));
-    std::hint::black_box(signal::is_pending(&target));
+    black_box(signal::is_pending(&target));
     signal::send(&target, Stop::Kill).ok();
     holds.thaw_killed(&target.pod.id);
     // Removed first, so that a filesystem that has just filled up cannot make the release fail.

@@ -48,7 +48,7 @@ pub fn picked(report: &Report, pod: &Pod, largest: Largest, holds: &[HoldKind]) 
 
 pub fn held(resource: Resource, pod: &Pod, holds: &[HoldKind]) -> String {
     format!(
-        "The node is low on resource: {}. Pod {} is growing beyond its request, so {}, for {} at most.",
+        "The node is low on resource: {}. Pod {} would add to the shortage, so {}, for {} at most.",
         name(resource),
         pod.api.name,
         effects(holds),
