@@ -3,6 +3,7 @@
 mod control_plane;
 mod fake_node;
 
+use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 use std::thread::sleep;
 use std::time::Duration;
@@ -87,7 +88,7 @@ fn a_decision_outlives_its_events_and_its_guard_and_leads_to_its_recording() {
     for (key, value) in [("id", &*id), ("node", "worker"), ("namespace", "shop"), ("workload", "Deployment/web")] {
         assert_eq!(column(&history["decisions"], key), [value]);
     }
-    assert_eq!((&history["totals"][0]["would_stop"], &history["totals"][0]["stopped"]), (&json!(1), &json!(0)));
+    assert_eq!((&history["totals"][0]["would_pick"], &history["totals"][0]["picked"]), (&json!(1), &json!(0)));
     assert_eq!(
         [ask(&plane, "history -n other"), ask(&plane, "history --since 1s")].map(|it| it["decisions"].clone()),
         [json!([]), json!([])]
@@ -164,6 +165,15 @@ fn nodes_come_worst_first_and_those_with_no_guard_or_a_silent_one_stand_out() {
     assert!(code == 0 && table.starts_with("Nodes: 1 ACTING, 3 SILENT, 1 NO GUARD, 3 calm\n"), "{table}");
     assert_eq!(column(&ask(&plane, "status -l kubernetes.io/hostname=tight")["nodes"], "mode"), ["evict"]);
 
+    let watch = plane.evictguard_command().args(["status", "-A", "-w", "-o", "json"]).stdout(Stdio::piped()).spawn();
+    let mut watch = watch.unwrap();
+    let mut views = BufReader::new(watch.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert!(!views.next().unwrap().contains("newcomer"));
+    plane.create(node("newcomer"));
+    assert!(views.take(3).any(|view| view.contains("newcomer")));
+    assert!(watch.wait().unwrap().success(), "it ends when its reader has gone");
+    plane.delete("/api/v1/nodes/newcomer");
+
     let plugin = plane.directory.join("kubectl-evictguard");
     std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_evictguard"), plugin).unwrap();
     let through_kubectl = plane.kubectl_command().env("PATH", &plane.directory).args(["evictguard", "status"]).output();
@@ -196,7 +206,7 @@ fn what_a_node_wrote_cannot_drive_the_terminal_or_speak_for_another_node() {
     }
     let history = ask(&plane, "history");
     assert_eq!((column(&history["decisions"], "node"), &history["unreadable"]), (vec!["b".into(); 2], &json!(["c"])));
-    assert_eq!(history["totals"][0]["would_stop"], 2 * u64::from(u32::MAX));
+    assert_eq!(history["totals"][0]["would_pick"], 2 * u64::from(u32::MAX));
     assert!(text(&plane, "history").1.contains("victims were dropped on 1 node: b up to 2027-01-01T00:00:00Z"));
 }
 

@@ -73,16 +73,12 @@ fn rows(decisions: &[OnNode], with_messages: bool) -> String {
 }
 
 fn totals(totals: &[Total]) -> String {
-    let row = |Total { namespace, workload, stopped, would_stop, resources, nodes, last_time }: &Total| {
+    let row = |Total { namespace, workload, picked, would_pick, resources, nodes, last_time }: &Total| {
         let resources = resources.iter().map(|it| it.name()).collect::<Vec<_>>().join(",");
-        format!(
-            "{namespace}\t{workload}\t{stopped}\t{would_stop}\t{resources}\t{}\t{}\n",
-            nodes.len(),
-            time(*last_time)
-        )
+        format!("{namespace}\t{workload}\t{picked}\t{would_pick}\t{resources}\t{}\t{}\n", nodes.len(), time(*last_time))
     };
     let heading =
-        if totals.is_empty() { "" } else { "\nNAMESPACE\tWORKLOAD\tSTOPPED\tWOULD STOP\tRESOURCES\tNODES\tLAST\n" };
+        if totals.is_empty() { "" } else { "\nNAMESPACE\tWORKLOAD\tPICKED\tWOULD PICK\tRESOURCES\tNODES\tLAST\n" };
     heading.to_owned() + &totals.iter().map(row).collect::<String>()
 }
 

@@ -33,8 +33,8 @@ pub struct OnNode {
 pub struct Total {
     pub namespace: String,
     pub workload: String,
-    pub stopped: u64,
-    pub would_stop: u64,
+    pub picked: u64,
+    pub would_pick: u64,
     pub resources: BTreeSet<Resource>,
     pub nodes: BTreeSet<String>,
     pub last_time: Timestamp,
@@ -89,13 +89,13 @@ fn totals(decisions: &[OnNode]) -> Vec<Total> {
         let Some((namespace, workload)) = decision.namespace.as_ref().zip(decision.workload.as_ref()) else { continue };
         let new = || Total { namespace: namespace.clone(), workload: workload.clone(), ..Total::default() };
         let total = totals.entry((namespace, workload)).or_insert_with(new);
-        *(if decision.is(&Happening::Decided) { &mut total.stopped } else { &mut total.would_stop }) +=
+        *(if decision.is(&Happening::Decided) { &mut total.picked } else { &mut total.would_pick }) +=
             u64::from(decision.count);
         total.resources.insert(decision.resource);
         total.nodes.insert(node.clone());
         total.last_time = total.last_time.max(decision.last_time);
     }
     let mut totals: Vec<_> = totals.into_values().collect();
-    totals.sort_by_key(|it| Reverse(it.stopped + it.would_stop));
+    totals.sort_by_key(|it| Reverse(it.picked + it.would_pick));
     totals
 }

@@ -70,7 +70,7 @@ impl View {
 
 /// What to say in place of those problems.
 pub const OFF_NODE_NOTE: &str = "There is no kubelet on this machine, so the guard only watches its memory, disk and tasks. \
-    Try `evictguard replay` on a recording, or `evictguard audit` on a cluster.";
+    Try `evictguard replay` on a recording, or `evictguard audit` and `evictguard status --all-nodes` on a cluster.";
 
 pub fn is_usual_off_node(problem: &str) -> bool {
     matches!(problem, "kubelet" | "cgroups" | "api" | "node" | "hardening")
