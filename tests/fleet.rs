@@ -114,6 +114,24 @@ fn a_decision_outlives_its_events_and_its_guard_and_leads_to_its_recording() {
     assert_eq!(plane.get("/api/v1/nodes/worker").unwrap()["metadata"]["annotations"], Value::Null);
 }
 
+#[test]
+#[ignore = "needs a control plane: set EVICTGUARD_K8S_BIN"]
+fn advice_reserves_what_protected_pods_use_beyond_their_requests_and_nothing_for_tenants() {
+    let (plane, worker) = (ControlPlane::shared(), small_node());
+    sign_in(&plane, &worker);
+    worker.configure("node: worker\nkubelet: {flags: []}");
+    let create = |name, class: &str, request: &str| {
+        let container = json!({"name": "main", "image": "app", "resources": {"requests": {"memory": request}}});
+        let spec = json!({"spec": {"priorityClassName": class, "containers": [container]}});
+        plane.create(with(pod("kube-system", name, "worker"), spec))["metadata"]["uid"].as_str().unwrap().to_owned()
+    };
+    let critical = "system-node-critical";
+    let uids = [create("over", critical, "20Mi"), create("within", critical, "500Mi"), create("tenant", "", "1Mi")];
+    set_memory(&worker, [(&uids[0], 100), (&uids[1], 100), (&uids[2], 900)]);
+    let advice = worker.json_of_stdout("advise --config config.yaml --kubeconfig kubelet.conf");
+    assert_eq!(advice["settings"]["systemReserved"]["memory"]["value"], "100Mi");
+}
+
 fn status(state: &str, headroom_percent: i64, more: Value) -> String {
     let tightest = json!({"resource": "memory", "headroom_percent": headroom_percent});
     let status = json!({

@@ -18,7 +18,7 @@ use crate::policy;
 const MIB: i64 = 1 << 20;
 /// Backups, log rotation and updates come round once a day.
 const LONG_ENOUGH_S: i64 = 86_400;
-/// A peak that is read once a minute misses short ones, and pods with no request need room too.
+/// A peak that is read once a minute misses short ones, and each further pod costs the runtime memory.
 const MEMORY_PERCENT: i64 = 125;
 const TASKS_TIMES: i64 = 2;
 /// With more than this part of its memory kept from pods, a node is of no use.
@@ -60,6 +60,8 @@ pub struct Facts<'a> {
     pub floors: &'a Floors,
     pub capacity_bytes: i64,
     pub need: Overhead,
+    /// What protected pods use beyond their requests, if the pods are known.
+    pub unrequested_bytes: Option<i64>,
     pub watched_s: i64,
 }
 
@@ -115,22 +117,26 @@ fn current(kubelet: &Settings) -> BTreeMap<Section, BTreeMap<String, Setting>> {
     ])
 }
 
-fn minimums(&Facts { kubelet, floors, capacity_bytes, need, .. }: &Facts) -> Vec<Minimum> {
+fn minimums(&Facts { kubelet, floors, capacity_bytes, need, unrequested_bytes, .. }: &Facts) -> Vec<Minimum> {
     let reserved = |map: &BTreeMap<String, Quantity>, key: &str| map.get(key).and_then(|it| it.value());
     let (kube, system) = (&kubelet.kube_reserved, &kubelet.system_reserved);
     let with_room = |used_bytes: i64| used_bytes / 100 * MEMORY_PERCENT;
-    let (kube_least, system_least) = (with_room(need.kube_bytes), with_room(need.system_bytes));
+    let (kube_least, system_least) =
+        (with_room(need.kube_bytes), with_room(need.system_bytes + unrequested_bytes.unwrap_or(0)));
     // Kubelet only adds the two reservations up, so what one has to spare counts for the other.
     let spare = |map, key, least: i64| (reserved(map, key).unwrap_or(0) - least).max(0);
-    let memory = |section, map, least: i64, spare: i64, who: &str, used| {
+    let memory = |section, map, least: i64, spare: i64, used: String| {
         let shared = if spare > 0 {
             format!(", less the {} that the other reservation has to spare", bytes(spare))
         } else {
             String::new()
         };
-        let reason = format!("{who} used up to {}. A quarter is added{shared}.", bytes(used));
+        let reason = format!("{used}. A quarter is added{shared}.");
         Minimum { section, key: "memory", current: reserved(map, "memory"), least: (least - spare).max(0), reason }
     };
+    let pods = unrequested_bytes.map_or("what protected pods use beyond their requests is NOT known".into(), |it| {
+        format!("protected pods use {} beyond their requests", bytes(it))
+    });
     let floor_bytes = policy::floor(Resource::Memory, capacity_bytes, floors).0;
     vec![
         memory(
@@ -138,16 +144,14 @@ fn minimums(&Facts { kubelet, floors, capacity_bytes, need, .. }: &Facts) -> Vec
             kube,
             kube_least,
             spare(system, "memory", system_least),
-            "Kubelet and the container runtime",
-            need.kube_bytes,
+            format!("Kubelet and the container runtime used up to {}", bytes(need.kube_bytes)),
         ),
         memory(
             Section::SystemReserved,
             system,
             system_least,
             spare(kube, "memory", kube_least),
-            "The rest of the host",
-            need.system_bytes,
+            format!("The rest of the host used up to {}, and {pods}", bytes(need.system_bytes)),
         ),
         Minimum {
             section: Section::SystemReserved,

@@ -1,11 +1,18 @@
 use super::*;
 use crate::kubelet::Threshold;
 
-const NEED: Overhead = Overhead { kube_bytes: 400 * MIB, system_bytes: 200 * MIB, kernel_bytes: 150 * MIB, tasks: 300 };
+const NEED: Overhead = Overhead { kube_bytes: 400 * MIB, system_bytes: 120 * MIB, kernel_bytes: 150 * MIB, tasks: 300 };
 
 fn advice(kubelet: &Settings, capacity_mib: i64, watched_s: i64) -> anyhow::Result<Advice> {
     let floors = Floors { memory: Some("100Mi".parse().unwrap()), ..Floors::default() };
-    advise(&Facts { kubelet, floors: &floors, capacity_bytes: capacity_mib * MIB, need: NEED, watched_s })
+    advise(&Facts {
+        kubelet,
+        floors: &floors,
+        capacity_bytes: capacity_mib * MIB,
+        need: NEED,
+        unrequested_bytes: Some(80 * MIB),
+        watched_s,
+    })
 }
 
 fn values(kubelet: &Settings) -> Vec<String> {

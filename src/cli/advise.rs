@@ -8,7 +8,9 @@ use super::cluster::{TargetArgs, object_name};
 use super::output::OutputArgs;
 use super::{Exit, HostArgs, StateArgs};
 use crate::advise::{Advice, Facts, advise};
+use crate::daemon::{Flags, once};
 use crate::model::Peaks;
+use crate::model::text::printable;
 use crate::node::cgroups::Cgroups;
 use crate::node::{Root, host, kubelet, overhead};
 use crate::store::{PEAKS_FILE, saved};
@@ -56,5 +58,10 @@ fn for_this_node(args: &Args) -> anyhow::Result<Advice> {
         .with_context(|| format!("the pods' cgroups were not found; {ELSEWHERE}"))?;
     let peaks: Peaks = saved::load(&args.state.directory().join(PEAKS_FILE)).unwrap_or_default();
     let (need, watched_s) = (peaks.need(now), peaks.watched_s());
-    advise(&Facts { kubelet: &kubelet, floors: &config.floors, capacity_bytes, need, watched_s })
+    let flags =
+        Flags { kubeconfig: args.target.kubeconfig.clone(), node: std::env::var("NODE_NAME").ok(), ..Flags::default() };
+    let unrequested_bytes = once::unrequested_bytes(&flags.over(config.clone()), &root, &kubelet)
+        .inspect_err(|error| eprintln!("evictguard: {}", printable(&format!("cannot list the pods: {error:#}"))))
+        .ok();
+    advise(&Facts { kubelet: &kubelet, floors: &config.floors, capacity_bytes, need, unrequested_bytes, watched_s })
 }

@@ -1,12 +1,14 @@
-//! The guard's picture of the node from two samples, with no daemon.
+//! The guard's picture of the node for a command that runs once, with no daemon.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::flags::{connect, node_name, places};
 use crate::cluster;
 use crate::config::Config;
-use crate::model::{Detail, KubeletVersion, Mode, News, Orders, Resource, Snapshot, api};
+use crate::kubelet::Settings;
+use crate::model::{Detail, KubeletVersion, Mode, News, Orders, Pod, Resource, Snapshot, api};
 use crate::node::disk::{Filesystems, Surveyor, Wanted};
 use crate::node::sampler::Sampler;
 use crate::node::{Root, clock, kubelet};
@@ -14,6 +16,20 @@ use crate::policy::{State, admit};
 
 /// The least that the policy takes a rate over.
 const BETWEEN_SAMPLES_MS: i64 = 500;
+
+/// What protected pods use beyond their requests. The scheduler promises that memory to other pods.
+pub fn unrequested_bytes(config: &Config, root: &Root, kubelet: &Settings) -> anyhow::Result<i64> {
+    let (cluster, node) = (connect(config, Some(kubelet))?, node_name(config, root, Some(kubelet)));
+    let mut pods = BTreeMap::new();
+    let each = |pod: api::Pod| {
+        let protected = admit(&pod, &config.protect, KubeletVersion::default()).filter(|pod| pod.protection.is_some());
+        pods.extend(protected.map(|pod| (pod.id.clone(), Arc::new(pod))))
+    };
+    cluster::block_on(cluster.list_pods_on(&node, each))?;
+    let census = Sampler::new(root.clone(), &kubelet.cgroup_root).census(&pods, false);
+    let excess = |pod: &Arc<Pod>| Some((census.get(&pod.id)?.memory?.working_set - pod.requests.memory_bytes).max(0));
+    Ok(pods.values().filter_map(excess).sum())
+}
 
 /// `warn` hears what could not be found.
 pub fn orders(config: Config, root: &Root, resource: Resource, warn: impl Fn(String)) -> anyhow::Result<Orders> {

@@ -7,7 +7,7 @@ use super::install::{install_chart, load_image};
 use super::{Scenario, scenario};
 use crate::guard::Guard;
 use crate::lab::{sleep_s, within};
-use crate::pods::{culprit, items, name, pod};
+use crate::pods::{Pod, culprit, items, name, pod};
 use crate::trial::Trial;
 
 const MINUTE_S: f64 = 60.0;
@@ -32,7 +32,7 @@ fn state(t: &Trial, node: &str) -> Result<Value> {
 fn from_a_laptop(t: &mut Trial) -> Result<()> {
     load_image(t)?;
     install_chart(t, "enforce")?;
-    let mut leaker = culprit("sleep:8 memory:200:4000").request(32);
+    let mut leaker = prefers_first_node(culprit("sleep:8 memory:200:4000"));
     let sidecar = json!({"name": "sidecar", "image": "lab.local/hog:1"});
     leaker.0["spec"]["containers"] = [&[sidecar], items(&leaker.0["spec"]["containers"])].concat().into();
     t.create(&[leaker.owned_by("Deployment")])?;
@@ -79,13 +79,20 @@ fn from_a_laptop(t: &mut Trial) -> Result<()> {
     t.lab.local("helm uninstall evictguard -n kube-system --wait --timeout 120s").map(drop)
 }
 
-/// It is ready until its lack of a kubelet is noticed, and so full that the scheduler would choose the first node.
+fn prefers_first_node(pod: Pod) -> Pod {
+    let preference = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["node1"]}]});
+    let preferred =
+        json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": preference}]});
+    pod.request(32).spec("affinity", json!({"nodeAffinity": preferred}))
+}
+
+/// It is ready until its lack of a kubelet is noticed. A control shows that a pod like the victim does not go there.
 fn add_second_node(t: &Trial) -> Result<()> {
-    let room = json!({"cpu": "1", "memory": "300Mi", "pods": "5"});
+    let room = json!({"cpu": "8", "memory": "16Gi", "pods": "110"});
     let status = json!({"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]});
     t.lab.apply(&[json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "second"}, "status": status})])?;
     t.lab.kubectl("taint node second node.kubernetes.io/not-ready- 2>/dev/null; true")?;
-    let control = pod("control", "").request(32);
+    let control = prefers_first_node(pod("control", ""));
     t.lab.apply(&[control.0])?;
     let placed = || t.lab.kubectl("get pod control -o jsonpath={.spec.nodeName}");
     within(10, || Ok(!placed()?.is_empty()))?;
@@ -113,8 +120,15 @@ fn writes(t: &Trial) -> Result<Vec<(f64, String)>> {
 
 /// The host takes the node close to kubelet's line and back, again and again. Then the service dies.
 fn node_writes(t: &mut Trial) -> Result<()> {
-    let is_seen = within(20, || Ok(state(t, "node1")? == "calm"))?;
-    t.expect(is_seen, "the service wrote no status");
+    // A node that has only just started may not be calm yet, and a guard corrects itself at most twice a minute.
+    let mut states = Vec::new();
+    let is_calm = within(70, || {
+        states.push(state(t, "node1")?);
+        Ok(states.last().is_some_and(|state| state == "calm"))
+    })?;
+    states.dedup();
+    t.expect(is_calm, "the node never showed as calm");
+    t.notes.insert("first_states".into(), states.into());
     let before = writes(t)?.len();
     sleep_s(70.0);
     let calm = writes(t)?.split_off(before);
