@@ -106,6 +106,15 @@ fn evict_mode_is_never_worse_than_kubelet_alone() {
     assert_within(&tally.bystander_lost, tally.bystander_lost_alone.percent() / 10.0);
 }
 
+/// In the first its latest reading is cut short, and in the second it stopped in the middle of a slow scan.
+#[test]
+fn a_pod_that_stopped_long_ago_is_not_blamed_for_the_next_ones_burst() {
+    for seed in [19_717, 74_670] {
+        let tally = tally(seed..seed + 1, &config(Mode::Enforce));
+        assert_eq!((tally.wrong.seeds.len(), tally.late.seeds.len()), (0, 0), "{seed}");
+    }
+}
+
 #[test]
 fn report_mode_changes_nothing_and_names_the_first_decision_of_enforce_mode() {
     let first = |seed, mode| {

@@ -14,6 +14,8 @@ pub struct UsageHistory(Vec<UsageSample>);
 pub struct Gain {
     pub amount: Usage,
     pub span_ms: i64,
+    /// How long before the latest sample the later of the two was.
+    pub age_ms: i64,
 }
 
 impl UsageHistory {
@@ -107,6 +109,7 @@ impl UsageHistory {
             peak: now.peak - then.peak,
             ..now
         };
-        Some(Gain { amount, span_ms: self.0[last].at_ms - self.0[first].at_ms })
+        let read_ms = self.0[last].at_ms;
+        Some(Gain { amount, span_ms: read_ms - self.0[first].at_ms, age_ms: self.latest()?.at_ms - read_ms })
     }
 }

@@ -116,12 +116,15 @@ pub struct Materiality {
 pub struct Lately {
     pub span_ms: i64,
     pub highest: i64,
+    /// How far apart in time a sample's figures for a pod and for the signal can be.
+    pub measuring_ms: i64,
 }
 
 impl Materiality {
     pub fn of(state: &SignalState, node: &NodeState) -> Self {
-        let (step, span_ms) = (state.step(), 2 * (NOW_MS + node.measuring_ms(state.resource())));
-        let lately = Lately { span_ms, highest: state.reading.available + state.fall_within(span_ms) };
+        let measuring_ms = node.measuring_ms(state.resource());
+        let (step, span_ms) = (state.step(), 2 * (NOW_MS + measuring_ms));
+        let lately = Lately { span_ms, highest: state.reading.available + state.fall_within(span_ms), measuring_ms };
         Self { pods: state.material(), even_per_s: None, others: Some(BLAME_STEPS * step), step, lately }
     }
 }

@@ -65,11 +65,17 @@ pub fn latest_growth<'a>(history: &'a UsageHistory, measure: Measure, material: 
         let (lately, now) = (history.gain(pod, late)?, history.gain(pod, present)?);
         let amount = sustained(whole, measure(pod, &lately.amount), lately.span_ms);
         // Between distant readings, growth is recent only as far as the signal's earlier fall cannot account for it.
-        let earlier_fall = samples[present].available - material.lately.highest;
+        // What a pod took while the earlier one was being made is in its gain, but not in that fall.
+        let before = history.gain(pod, present.saturating_sub(1)).filter(|it| it.span_ms > now.span_ms);
+        let while_measuring = before.map_or(0, |it| {
+            scale(it.amount.counted - now.amount.counted, 2 * material.lately.measuring_ms, it.span_ms - now.span_ms)
+        });
+        let earlier_fall = samples[present].available - material.lately.highest + while_measuring.max(0);
         let at_pace = |ms| scale(amount, ms, PACE_KEPT_PARTS * span_ms);
         let is_recent = now.span_ms <= material.lately.span_ms
             || (now.span_ms <= age_ms(present) && now.amount.counted - earlier_fall > at_pace(material.lately.span_ms));
-        let keeps_pace = is_recent && measure(pod, &now.amount) > at_pace(now.span_ms);
+        let keeps_pace =
+            is_recent && now.age_ms <= material.lately.span_ms && measure(pod, &now.amount) > at_pace(now.span_ms);
         // A small amount counts by its rate only if it did not come all at once.
         let early = measure(pod, &gain.amount) - measure(pod, &lately.amount);
         let is_even =
