@@ -1,6 +1,6 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t NAME .
 # deploy/build-image makes the same image with no Docker daemon.
-FROM docker.io/library/rust:1-bookworm AS build
+FROM docker.io/library/rust:1.100-bookworm AS build
 WORKDIR /src
 COPY . .
 RUN cp "$(deploy/build-binary)" /evictguard

@@ -15,14 +15,14 @@ pub fn find(text: &str, path: &[String]) -> usize {
     let mut line = 1;
     for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
         match event {
-            Event::MappingEnd | Event::SequenceEnd => drop(open.pop()),
-            Event::Scalar(..) | Event::Alias(..) | Event::MappingStart(..) | Event::SequenceStart(..) => {
+            Event::MappingEnd { .. } | Event::SequenceEnd { .. } => drop(open.pop()),
+            Event::Scalar { .. } | Event::Alias { .. } | Event::MappingStart { .. } | Event::SequenceStart { .. } => {
                 if let Some((current, parents)) = open.split_last_mut() {
                     let wanted = path.get(parents.len()).filter(|_| parents.iter().all(|parent| parent.on_path));
                     let is_value = current.is_mapping && current.children % 2 == 1;
                     if !is_value {
                         current.on_path = wanted.is_some_and(|wanted| match &event {
-                            Event::Scalar(key, ..) if current.is_mapping => key == wanted,
+                            Event::Scalar { value: key, .. } if current.is_mapping => key == wanted,
                             _ => !current.is_mapping && current.children.to_string() == *wanted,
                         });
                         if current.on_path {
@@ -31,8 +31,8 @@ pub fn find(text: &str, path: &[String]) -> usize {
                     }
                     current.children += 1;
                 }
-                if matches!(event, Event::MappingStart(..) | Event::SequenceStart(..)) {
-                    let is_mapping = matches!(event, Event::MappingStart(..));
+                if matches!(event, Event::MappingStart { .. } | Event::SequenceStart { .. }) {
+                    let is_mapping = matches!(event, Event::MappingStart { .. });
                     open.push(Open { is_mapping, children: 0, on_path: false });
                 }
             }
