@@ -1,7 +1,7 @@
 //! Every number that the policy goes by, with its reason. A `_PPM` is in millionths of a signal's capacity.
 
 /// Raise it with any change to what the policy decides or keeps, so that a replay knows an earlier policy's recording.
-pub const REVISION: u32 = 4;
+pub const REVISION: u32 = 5;
 
 // Readings.
 

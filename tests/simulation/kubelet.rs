@@ -93,8 +93,10 @@ type Place = (bool, i32, Reverse<i64>);
 
 fn place(tenant: &Tenant, resource: Resource) -> Place {
     let load = tenant.load(resource);
-    let excess = load.real() + load.cached() - load.kept() - tenant.pod.requests.of(resource);
-    (excess <= 0 && resource != Resource::Pids, tenant.pod.priority, Reverse(excess))
+    let (usage, requests) = (load.real() + load.cached() - load.kept(), tenant.pod.requests);
+    // Kubelet's last comparison takes the storage request, in bytes, off a count of inodes too.
+    let excess = usage - requests.of(if resource == Resource::Inodes { Resource::Disk } else { resource });
+    (usage <= requests.of(resource) && resource != Resource::Pids, tenant.pod.priority, Reverse(excess))
 }
 
 fn oom_score(tenant: &Tenant, pool: &Pool) -> i64 {

@@ -134,7 +134,8 @@ impl Tenant {
     /// No request covers a local volume.
     pub fn is_over_request(&self, resource: Resource) -> bool {
         let load = self.load(resource);
-        load.kept() > 0 || load.real() + load.cached() > self.pod.requests.of(resource)
+        // A pod has at least one task, and cannot request any.
+        resource == Resource::Pids || load.kept() > 0 || load.real() + load.cached() > self.pod.requests.of(resource)
     }
 
     /// A pod that may have no new tasks cannot start. Says whether it has just done so.

@@ -93,3 +93,19 @@ fn a_pod_that_peaks_as_before_yields_to_the_one_that_has_grown_since() {
     let found = attributed(34, &[("batch", &|s| 200 * (s % 5)), ("leak", &|s| 500 + 10 * s)]);
     assert_eq!(causes(&found), ["leak"]);
 }
+
+#[test]
+fn a_leak_whose_scans_were_cut_short_for_a_while_still_goes_before_the_pod_that_peaks() {
+    let node = node(&[(pod("batch", 0, 0), 0), (pod("leak", 0, 0), 0)]);
+    let (mut history, mut state) = (UsageHistory::default(), signal(LineKind::Hard, 1_000));
+    let batch = |ms: i64| if ms < 10_000 { 2_000 } else { (ms - 41_000).max(0) / 2 };
+    for ms in [0, 20_000, 38_000, 41_600, 43_700, 44_500, 44_750, 44_900, 44_980] {
+        let usage = |kib: i64| Usage { counted: kib << 10, real: kib << 10, ..Usage::default() };
+        let (batch, leak) = (usage(batch(ms) << 10), usage(500_000 + 20 * ms));
+        read(&mut state, ms, CAPACITY - batch.real - leak.real);
+        let is_read = !(43_000..44_600).contains(&ms);
+        let pods = vec![("batch".into(), Some(batch)), ("leak".into(), is_read.then_some(leak))];
+        history.record(ms, state.reading.available, state.step(), pods);
+    }
+    assert_eq!(causes(&attribute(&history, &node, Resource::Memory, Materiality::of(&state, &node))), ["leak"]);
+}

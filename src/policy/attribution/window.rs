@@ -62,7 +62,10 @@ pub fn latest_growth<'a>(history: &'a UsageHistory, measure: Measure, material: 
 
     let share = |(pod, gain): (_, Gain)| {
         let whole = Some(within(measure(pod, &gain.amount), &gain, far)).filter(|&it| it > 0)?;
-        let (lately, now) = (history.gain(pod, late)?, history.gain(pod, present)?);
+        let lately = history.gain(pod, late)?;
+        // A pod that was not read whole when the present began is judged from a later reading.
+        let mut gains = (present..last).filter_map(|index| history.gain(pod, index));
+        let now = gains.find(|it| it.span_ms <= age_ms(present).max(material.lately.span_ms))?;
         let amount = sustained(whole, measure(pod, &lately.amount), lately.span_ms);
         // Between distant readings, growth is recent only as far as the signal's earlier fall cannot account for it.
         // What a pod took while the earlier one was being made is in its gain, but not in that fall.
@@ -73,7 +76,7 @@ pub fn latest_growth<'a>(history: &'a UsageHistory, measure: Measure, material: 
         let earlier_fall = samples[present].available - material.lately.highest + while_measuring.max(0);
         let at_pace = |ms| scale(amount, ms, PACE_KEPT_PARTS * span_ms);
         let is_recent = now.span_ms <= material.lately.span_ms
-            || (now.span_ms <= age_ms(present) && now.amount.counted - earlier_fall > at_pace(material.lately.span_ms));
+            || now.amount.counted - earlier_fall > at_pace(material.lately.span_ms);
         let keeps_pace =
             is_recent && now.age_ms <= material.lately.span_ms && measure(pod, &now.amount) > at_pace(now.span_ms);
         // A small amount counts by its rate only if it did not come all at once.
