@@ -116,7 +116,7 @@ fn the_taint_comes_and_goes_without_disturbing_others() {
         assert_eq!((first.0, second.0), (Verdict::Done, Verdict::Done));
         assert_eq!(read()["spec"]["taints"], json!([theirs, {"key": TAINT_KEY, "effect": "PreferNoSchedule"}]));
 
-        assert_eq!(cluster.clear_taints().await.unwrap(), ["a"]);
+        assert_eq!(cluster.clear_taints(|_| false).await.unwrap(), ["a"]);
         assert_eq!(read()["spec"]["taints"], json!([theirs]));
         assert_eq!(cluster.set_taint("missing", true, false).await.0, Verdict::Gone);
     });

@@ -50,7 +50,11 @@ impl TargetArgs {
 
     /// Runs `work` on this thread, with a client for the chosen cluster.
     pub fn run<T>(&self, work: impl AsyncFnOnce(&Cluster) -> anyhow::Result<T>) -> anyhow::Result<T> {
-        cluster::block_on(work(&self.connect()?))
+        let cluster = self.connect()?;
+        cluster::block_on(async {
+            cluster.sign_in().await?;
+            work(&cluster).await
+        })
     }
 }
 

@@ -44,6 +44,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<Exit> {
     if is_remote || is_kubectl_plugin() {
         let scope = Scope { node: args.node.clone(), labels: args.selector.clone().unwrap_or_default() };
         let (cluster, runtime) = (args.target.connect()?, cluster::runtime()?);
+        runtime.block_on(cluster.sign_in())?;
         let look = || runtime.block_on(fleet::status::gather(&cluster, &scope));
         let text = |fleet: &_, size| render::fleet(fleet, scope.node.is_some(), size, has_colour(size));
         let shown = show(&args, FLEET_REFRESH, look, text);

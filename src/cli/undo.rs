@@ -10,7 +10,7 @@ use super::run::GuardArgs;
 use super::{Exit, StateArgs};
 use crate::act::undo::{Undone, undo, undo_stuck};
 use crate::config::Config;
-use crate::kubelet::Settings;
+use crate::fleet::installed::Installed;
 use crate::model::Verdict;
 use crate::model::text::printable;
 use crate::node::{Root, kubelet};
@@ -19,13 +19,17 @@ use crate::store::{PUBLISHED_FILE, StateDir};
 use crate::{cluster, daemon};
 
 #[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("on_nodes").multiple(true)))]
 pub struct Args {
     /// Only take the guard's taint off every node of the cluster
-    #[arg(long, conflicts_with = "purge")]
+    #[arg(long, group = "on_nodes", conflicts_with = "purge")]
     taints: bool,
     /// Only remove the guards' status and history from every node of the cluster
-    #[arg(long, conflicts_with = "purge")]
+    #[arg(long, group = "on_nodes", conflicts_with = "purge")]
     annotations: bool,
+    /// With either of those, leave alone the nodes that an installed guard still looks after
+    #[arg(long, requires = "on_nodes")]
+    abandoned: bool,
     /// Also delete the guard's state, recordings and history on this node
     #[arg(long)]
     purge: bool,
@@ -42,14 +46,17 @@ pub(super) fn run(args: Args) -> anyhow::Result<Exit> {
     // A broken config may be why the guard is not running.
     let config = flags.load_config().unwrap_or_else(|_| flags.over(Config::default()));
     let undone = if args.taints || args.annotations {
-        let cluster = daemon::connect(&config, kubelet_settings(&config, &root).as_ref())?;
+        let cluster = reach(&config, &root).0?;
         cluster::block_on(async {
+            let installed = if args.abandoned { Some(Installed::find(&cluster).await?) } else { None };
             let mut restored = Vec::new();
             if args.taints {
-                restored.extend(cluster.clear_taints().await?.iter().map(|node| format!("the taints of node {node}")));
+                let nodes = cluster.clear_taints(|node| installed.iter().any(|it| it.owns_taint(node))).await?;
+                restored.extend(nodes.iter().map(|node| format!("the taints of node {node}")));
             }
             if args.annotations {
-                let nodes = cluster.clear_annotations().await?;
+                let nodes =
+                    cluster.clear_annotations(|node| installed.iter().any(|it| it.owns_annotations(node))).await?;
                 restored.extend(nodes.iter().map(|node| format!("the annotations of node {node}")));
             }
             Ok(Undone { restored, failed: Vec::new() })
@@ -91,9 +98,10 @@ fn print(output: &OutputArgs, undone: &Undone) -> anyhow::Result<Exit> {
     Ok(if undone.failed.is_empty() { Exit::Fine } else { Exit::Findings })
 }
 
-/// They hold the credentials of last resort and the node's name, as they do for the guard.
-fn kubelet_settings(config: &Config, root: &Root) -> Option<Settings> {
-    kubelet::discover(root, &config.kubelet).ok().map(|found| found.settings)
+/// The cluster and the node's name. Kubelet's settings are the last resort for both, as they are for the guard.
+fn reach(config: &Config, root: &Root) -> (anyhow::Result<cluster::Cluster>, String) {
+    let kubelet = kubelet::discover(root, &config.kubelet).ok().map(|found| found.settings);
+    (daemon::connect(config, kubelet.as_ref()), daemon::node_name(config, root, kubelet.as_ref()))
 }
 
 /// Says on the Node that a guard has died, or for a purge removes all that it wrote there.
@@ -102,10 +110,9 @@ fn tell_node(config: &Config, root: &Root, state: &StateDir, is_purge: bool) -> 
     if dead.is_none() && !(is_purge && state.join(PUBLISHED_FILE).exists()) {
         return Ok(());
     }
-    let kubelet = kubelet_settings(config, root);
-    let (cluster, node) =
-        (daemon::connect(config, kubelet.as_ref())?, daemon::node_name(config, root, kubelet.as_ref()));
+    let (cluster, node) = reach(config, root);
     cluster::block_on(async {
+        let cluster = cluster?;
         match dead {
             Some(dead) => daemon::Publisher::finish(&RefCell::new(dead), &cluster, &node).await,
             None => cluster.remove_annotations(&node).await?,
@@ -115,9 +122,8 @@ fn tell_node(config: &Config, root: &Root, state: &StateDir, is_purge: bool) -> 
 }
 
 fn untaint(config: &Config, root: &Root, state: &StateDir, undone: &mut Undone) -> anyhow::Result<()> {
-    let kubelet = kubelet_settings(config, root);
-    let node = daemon::node_name(config, root, kubelet.as_ref());
-    let (verdict, detail) = match daemon::connect(config, kubelet.as_ref()) {
+    let (cluster, node) = reach(config, root);
+    let (verdict, detail) = match cluster {
         Ok(cluster) => cluster::block_on(async { Ok(cluster.set_taint(&node, false, false).await) })?,
         Err(error) => (Verdict::Failed, format!("{error:#}")),
     };

@@ -17,7 +17,7 @@ const PIPE_BYTES: usize = 64 << 10;
 impl Cluster {
     /// Returns what the command prints. If it fails, what it said is the error.
     pub async fn exec(&self, pod: &PodRef, container: &str, command: &[&str]) -> anyhow::Result<Vec<u8>> {
-        let pods = Api::<Pod>::namespaced(self.client()?, &pod.namespace);
+        let pods = Api::<Pod>::namespaced(self.client().await?, &pod.namespace);
         let params = AttachParams::default().container(container).max_stdout_buf_size(PIPE_BYTES);
         let started = timeout(PATIENCE, pods.exec(&pod.name, command.iter().copied(), &params)).await;
         let mut process = started.context("the API server did not answer")?.map_err(|error| {

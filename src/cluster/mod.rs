@@ -5,10 +5,12 @@
 
 mod annotations;
 mod body;
+mod cleanup;
 mod events;
 mod exec;
 mod failure;
 mod list;
+mod plugin;
 mod removal;
 mod request;
 mod table;
@@ -16,6 +18,7 @@ mod taint;
 mod target;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod watch;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -41,6 +44,8 @@ struct Link {
     target: Target,
     settings: target::Settings,
     client: Option<kube::Client>,
+    /// What the client was made with, if there is a plugin.
+    credential: Option<Arc<plugin::Credential>>,
     /// The client's connections or credentials are in doubt.
     stale: bool,
 }
@@ -48,7 +53,8 @@ struct Link {
 impl Cluster {
     /// Reads the kubeconfig or the pod's service account. Makes no request and needs no runtime.
     pub fn connect(target: &Target) -> anyhow::Result<Self> {
-        let link = Link { target: target.clone(), settings: target.load()?, client: None, stale: false };
+        let link =
+            Link { target: target.clone(), settings: target.load()?, client: None, credential: None, stale: false };
         Ok(Self(Arc::new(Mutex::new(link))))
     }
 
@@ -61,8 +67,35 @@ impl Cluster {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Gets credentials now, with no deadline of a request's, since a plugin may wait for a person.
+    pub async fn sign_in(&self) -> Result<(), Failure> {
+        self.client().await.map(drop)
+    }
+
     /// A client with the credentials that are on disk now. While they are half written, the last good ones serve.
-    fn client(&self) -> Result<kube::Client, Failure> {
+    async fn client(&self) -> Result<kube::Client, Failure> {
+        let credential = match self.plugin() {
+            Some(plugin) => Some(plugin.credential().await.map_err(Failure::Credentials)?),
+            None => None,
+        };
+        let mut link = self.link();
+        link.stale |= credential.as_ref().map(Arc::as_ptr) != link.credential.as_ref().map(Arc::as_ptr);
+        if let Some(client) = link.client.clone().filter(|_| !link.stale) {
+            return Ok(client);
+        }
+        let mut config = link.settings.config.clone();
+        credential.iter().for_each(|credential| credential.add_to(&mut config.auth_info));
+        match tls::client(config) {
+            Ok(client) => {
+                (link.stale, link.credential) = (false, credential);
+                Ok(link.client.insert(client).clone())
+            }
+            Err(error) => link.client.clone().ok_or_else(|| Failure::Credentials(error.to_string())),
+        }
+    }
+
+    /// That of the kubeconfig as it is now.
+    fn plugin(&self) -> Option<plugin::Plugin> {
         let mut link = self.link();
         if link.settings.changed()
             && let Ok(settings) = link.target.load()
@@ -70,16 +103,7 @@ impl Cluster {
             link.settings = settings;
             link.stale = true;
         }
-        match link.client.clone() {
-            Some(client) if !link.stale => Ok(client),
-            old => match kube::Client::try_from(link.settings.config.clone()) {
-                Ok(client) => {
-                    link.stale = false;
-                    Ok(link.client.insert(client).clone())
-                }
-                Err(error) => old.ok_or_else(|| Failure::Credentials(error.to_string())),
-            },
-        }
+        link.settings.plugin.clone()
     }
 
     /// When one connection is dead, its idle siblings usually are too.

@@ -65,7 +65,7 @@ impl Cluster {
 
     /// Sends a request and returns the body of a successful answer, unread.
     pub(super) async fn open(&self, request: Request<Vec<u8>>) -> Result<Body<'_>, Failure> {
-        let client = self.client()?;
+        let client = self.client().await?;
         let answer = async { client.send(request.map(Into::into)).await.map_err(|error| self.broken(error)) };
         let (head, body) = self.within(PATIENCE, answer).await?.into_parts();
         let body = Body::new(self, body);
@@ -73,7 +73,7 @@ impl Cluster {
             return Ok(body);
         }
         if head.status == http::StatusCode::UNAUTHORIZED {
-            // A new client asks a credential plugin again.
+            self.plugin().inspect(|plugin| plugin.reject());
             self.drop_connections();
         }
         Err(Failure::from_answer(head.status, &body.whole().await?))

@@ -1,13 +1,13 @@
 //! The taint that steers a victim's replacement to another node.
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::failure::outcome;
 use super::list::Identity;
 use super::request::PATIENCE;
-use super::{Cluster, Failure, Selectors, Write};
+use super::{Cluster, Failure, Selectors, Write, cleanup};
 use crate::model::Verdict;
 
 /// Its effect is `PreferNoSchedule`.
@@ -36,6 +36,22 @@ fn is_ours(taint: &Value) -> bool {
 impl Cluster {
     /// Sets the taint or takes it off. Writes nothing if it is already so.
     pub async fn set_taint(&self, node: &str, on: bool, dry_run: bool) -> (Verdict, String) {
+        outcome(self.taint_despite_conflicts(node, on, dry_run).await, Failure::verdict)
+    }
+
+    /// Takes the taint off every node that is not spared, and names those that had it.
+    pub async fn clear_taints(&self, is_spared: impl Fn(&str) -> bool) -> anyhow::Result<Vec<String>> {
+        let mut tainted = Vec::new();
+        let note = |Node { metadata, spec }| {
+            tainted.extend((spec.taints.iter().any(is_ours) && !is_spared(&metadata.name)).then_some(metadata.name));
+        };
+        self.list("/api/v1/nodes", Selectors::default(), note).await.context("cannot look for taints")?;
+        let untaint = async |node: &str| self.taint_despite_conflicts(node, false, false).await;
+        cleanup::on_each(&tainted, &format!("the taint {TAINT_KEY} is"), untaint).await?;
+        Ok(tainted)
+    }
+
+    async fn taint_despite_conflicts(&self, node: &str, on: bool, dry_run: bool) -> Result<(), Failure> {
         let work = async {
             let mut attempt = 1;
             loop {
@@ -45,25 +61,7 @@ impl Cluster {
                 }
             }
         };
-        outcome(self.within(PATIENCE, work).await, Failure::verdict)
-    }
-
-    /// Takes the taint off every node, and names those that had it. One node's failure does not stop the rest.
-    pub async fn clear_taints(&self) -> anyhow::Result<Vec<String>> {
-        let mut tainted = Vec::new();
-        let note = |node: Node| tainted.extend(node.spec.taints.iter().any(is_ours).then_some(node.metadata.name));
-        self.list("/api/v1/nodes", Selectors::default(), note).await.context("cannot look for taints")?;
-        let mut failures = Vec::new();
-        for node in &tainted {
-            match self.set_taint(node, false, false).await {
-                (Verdict::Done | Verdict::Gone, _) => {}
-                (_, detail) => failures.push(format!("{node}: {detail}")),
-            }
-        }
-        if let Some(first) = failures.first() {
-            bail!("the taint {TAINT_KEY} is still on {} of {} nodes; {first}", failures.len(), tainted.len());
-        }
-        Ok(tainted)
+        self.within(PATIENCE, work).await
     }
 
     async fn try_taint(&self, name: &str, on: bool, dry_run: bool) -> Result<(), Failure> {

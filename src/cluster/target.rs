@@ -7,6 +7,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use http::HeaderValue;
 use kube::config::{Config, Kubeconfig, KubeconfigError};
 
+use super::plugin::Plugin;
 use crate::node::Stamp;
 
 const MAX_KUBECONFIG_MIB: u64 = 16;
@@ -23,6 +24,7 @@ pub struct Target {
 /// A client's settings, and the state of the files that they came from.
 pub(super) struct Settings {
     pub config: Config,
+    pub plugin: Option<Plugin>,
     files: Vec<(PathBuf, Stamp)>,
 }
 
@@ -73,7 +75,7 @@ impl Target {
         config.default_retry = false;
         let agent = HeaderValue::from_static(concat!("evictguard/", env!("CARGO_PKG_VERSION")));
         config.headers.push((http::header::USER_AGENT, agent));
-        Ok(Settings { config, files })
+        Ok(Settings { plugin: Plugin::take_from(&mut config.auth_info), config, files })
     }
 
     /// A file that was named must exist. Those in `KUBECONFIG` need not.

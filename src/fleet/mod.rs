@@ -1,6 +1,7 @@
 //! Every guard of a cluster, by what each keeps on its Node. All of that is untrusted text.
 
 pub mod history;
+pub mod installed;
 pub mod status;
 
 use anyhow::{Context, bail, ensure};

@@ -295,7 +295,7 @@ fn issue(directory: &Path, name: &str, subject: &str) {
     std::fs::write(directory.join(format!("{name}.pem")), openssl(directory, &request)).unwrap();
 }
 
-fn openssl(directory: &Path, arguments: &str) -> String {
+pub fn openssl(directory: &Path, arguments: &str) -> String {
     succeed(Command::new("openssl").args(arguments.split_whitespace()).current_dir(directory))
 }
 
