@@ -42,7 +42,11 @@ fn findings(arguments: &[&str], objects: &[Value]) -> Vec<String> {
 /// A DaemonSet with nothing wrong, until `spec` is merged into it.
 fn sound(name: &str, spec: Value) -> Value {
     let sound = json!({"priorityClassName": "system-node-critical", "tolerations": [{"operator": "Exists"}]});
-    workload("DaemonSet", "kube-system", name, with(sound, spec))
+    let mut set = workload("DaemonSet", "kube-system", name, with(sound, spec));
+    for container in set["spec"]["template"]["spec"]["containers"].as_array_mut().unwrap() {
+        *container = with(json!({"image": name}), container.take());
+    }
+    set
 }
 
 fn annotated(workload: Value, key: &str, value: &str) -> Value {

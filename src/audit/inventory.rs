@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::subject::{self, Identity, STATIC_POD, Subject};
+use super::subject::{self, Identity, Running, STATIC_POD, Subject};
 use crate::config::Protect;
 use crate::model::api::{Metadata, Node, Pod, Workload};
 use crate::model::selector::Selector;
@@ -26,16 +26,26 @@ pub enum Autoscaler {
     Flags(Vec<String>),
 }
 
+enum EarlyPods {
+    /// At this place in `subjects`.
+    Kept(usize),
+    Counted(Running),
+}
+
 #[derive(Default)]
 pub struct Inventory {
     pub scope: Scope,
     pub autoscaler: Autoscaler,
     /// What could not be checked.
     pub notes: Vec<String>,
+    /// Input that may stand for pods but could not be judged, each with what to do about it.
+    pub unjudged: Vec<String>,
     pub(super) nodes: Vec<Node>,
     pub(super) subjects: Vec<Subject>,
     /// Where in `subjects` the pods of a controller are counted.
     controllers: BTreeMap<(Identity, String), usize>,
+    /// The pods that came before their workload, as they can in a file.
+    early_pods: BTreeMap<Identity, EarlyPods>,
 }
 
 impl Inventory {
@@ -57,7 +67,6 @@ impl Inventory {
         self.nodes.push(Node { status: Default::default(), ..node });
     }
 
-    /// Workloads come before their pods.
     pub fn add_workload(&mut self, kind: &str, patchable: bool, workload: Workload, source: Option<&str>) {
         let Workload { metadata, spec } = workload;
         let mut template = spec.template;
@@ -71,7 +80,15 @@ impl Inventory {
             Identity { namespace: template.metadata.namespace.clone(), name: metadata.name.clone(), kind: kind.into() };
         let mut subject = Subject::new(identity, template, source, &self.scope.protect);
         subject.waivers.extend(subject::waivers(&metadata));
-        self.keep(Subject { written_priority, patchable, manager: manager(&metadata), ..subject });
+        let subject = Subject { written_priority, patchable, manager: manager(&metadata), ..subject };
+        match self.early_pods.remove(&subject.identity).filter(|_| subject.is_of_interest()) {
+            Some(EarlyPods::Kept(index)) => {
+                self.subjects[index] =
+                    Subject { running: std::mem::take(&mut self.subjects[index].running), ..subject };
+            }
+            Some(EarlyPods::Counted(running)) => self.keep(Subject { running, ..subject }),
+            None => self.keep(subject),
+        }
     }
 
     pub fn add_pod(&mut self, mut pod: Pod, source: Option<&str>) {
@@ -82,12 +99,23 @@ impl Inventory {
         if let Some(&index) = self.controllers.get(&key(&identity, &pod.spec.priority_class_name)) {
             return self.subjects[index].running.count(&pod);
         }
-        let mut running = subject::Running::default();
+        let mut running = match self.early_pods.remove(&identity) {
+            Some(EarlyPods::Counted(running)) => running,
+            _ => Running::default(),
+        };
         // A pod in a manifest has no status, and is not running.
         if source.is_none() || !pod.status.phase.is_empty() {
             running.count(&pod);
         }
-        self.keep(Subject { running, ..Subject::new(identity, pod, source, &self.scope.protect) });
+        let subject = Subject { running, ..Subject::new(identity, pod, source, &self.scope.protect) };
+        if source.is_none() || subject.is("Pod") {
+            self.keep(subject);
+        } else if subject.is_of_interest() {
+            self.early_pods.insert(subject.identity.clone(), EarlyPods::Kept(self.subjects.len()));
+            self.keep(subject);
+        } else {
+            self.early_pods.insert(subject.identity, EarlyPods::Counted(subject.running));
+        }
     }
 
     /// Whether the pod is in scope. The autoscaler is noticed even where it is not.

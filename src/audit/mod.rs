@@ -52,7 +52,7 @@ impl Report {
 }
 
 pub fn judge(inventory: &Inventory, waivers: &[Waiver]) -> Report {
-    let mut notes = inventory.notes.clone();
+    let mut notes = [&inventory.unjudged[..], &inventory.notes].concat();
     let mut workloads: Vec<_> =
         inventory.subjects.iter().map(|subject| verdict(subject, inventory, waivers, &mut notes)).collect();
     workloads.sort_by(|a, b| a.identity.cmp(&b.identity));

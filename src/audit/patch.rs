@@ -28,6 +28,7 @@ pub fn patches(report: &Report) -> Patches<'_> {
 pub fn script(report: &Report, flags: &[String]) -> String {
     let comment = |text: String| format!("# {}\n", printable(&text));
     let mut script = String::from("set -e\n");
+    script.extend(report.notes.iter().map(|note| comment(format!("note: {note}"))));
     for workload in report.workloads.iter().filter(|workload| !workload.findings.is_empty()) {
         let Identity { kind, name, namespace } = &workload.identity;
         script += "\n";
@@ -84,6 +85,6 @@ fn merge(target: &mut Value, part: &Value) {
     }
 }
 
-fn quote(word: &str) -> String {
+pub(super) fn quote(word: &str) -> String {
     shlex::try_quote(&printable(word)).expect("printable text holds no NUL").into_owned()
 }

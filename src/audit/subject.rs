@@ -57,8 +57,10 @@ pub struct Running {
 
 impl Subject {
     pub fn new(identity: Identity, mut pod: Pod, source: Option<&str>, settings: &Protect) -> Self {
-        let believed = protection::addon(&pod, settings);
-        let claimed = catalogue::lookalikes(&pod).find(|entry| entry.labels_match(&pod.metadata.labels));
+        // A chart's hooks have its add-on's labels and image, but no traffic depends on them.
+        let runs_on = !identity.kind.ends_with("Job");
+        let believed = protection::addon(&pod, settings).filter(|_| runs_on);
+        let claimed = catalogue::lookalikes(&pod).find(|entry| runs_on && entry.labels_match(&pod.metadata.labels));
         // A rendered chart often lacks its final namespace. Live, the same pod could be a tenant's own DNS server.
         let presumed = claimed
             .filter(|entry| source.is_some() && pod.spec.containers.iter().any(|container| entry.runs_in(container)))

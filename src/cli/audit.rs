@@ -67,7 +67,11 @@ pub(super) fn run(args: Args) -> anyhow::Result<Exit> {
         (true, Format::Json) => args.output.print(&patch::patches(&report), |_| String::new())?,
         (true, Format::Text) => output::print(&patch::script(&report, &kubectl_flags(&args.cluster)))?,
     }
-    Ok(if report.findings().any(|finding| finding.severity >= args.fail_on) { Exit::Findings } else { Exit::Fine })
+    match &inventory.unjudged[..] {
+        _ if report.findings().any(|finding| finding.severity >= args.fail_on) => Ok(Exit::Findings),
+        [] => Ok(Exit::Fine),
+        [first, ..] => anyhow::bail!("some of the input was not judged: {first}"),
+    }
 }
 
 fn print_policy(manifest: &str, output: &OutputArgs) -> anyhow::Result<Exit> {

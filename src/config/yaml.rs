@@ -1,4 +1,4 @@
-//! The one place that reads YAML or JSON that people wrote, with limits on size, depth and aliases.
+//! Reads YAML or JSON that people wrote, with limits on size, depth and aliases.
 
 use std::fs::File;
 use std::io::Read;
@@ -12,6 +12,9 @@ use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
 
 use crate::model::text;
 
+/// The parser takes NUL for the end of the input, which would drop the rest without a word.
+pub(super) const NOT_TEXT: &str = "holds NUL bytes, so it is not text; save it as UTF-8";
+
 /// What a kind of file may hold.
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
@@ -23,17 +26,12 @@ pub(super) struct Limits {
 }
 
 /// Room for bundles of CRDs. A repeated key is common in rendered charts, and Kubernetes keeps the last.
-const KUBERNETES: Limits =
+pub(super) const KUBERNETES: Limits =
     Limits { bytes: 64 << 20, depth: 64, values: 4_000_000, duplicate_keys: DuplicateKeyPolicy::LastWins };
 
 /// A file or a pipe as text.
 pub fn read(path: &Path) -> Result<String> {
     KUBERNETES.read(path)
-}
-
-/// Everything in `reader` as text. `name` stands for it in errors.
-pub fn read_from(reader: impl Read, name: &str) -> Result<String> {
-    KUBERNETES.read_from(reader, name)
 }
 
 /// The documents of a YAML stream or a JSON file, without the empty ones. Errors start with `name:line`.
@@ -55,13 +53,20 @@ impl Limits {
     }
 
     pub fn documents(self, text: &str, name: &str) -> Result<Vec<Value>> {
-        // The parser takes NUL for the end of the input, which would drop the rest without a word.
-        ensure!(!text.contains('\0'), "{name} holds NUL bytes, so it is not text; save it as UTF-8");
-        let options = serde_saphyr::options! {
+        ensure!(!text.contains('\0'), "{name} {NOT_TEXT}");
+        let mut documents: Vec<Value> =
+            serde_saphyr::from_multiple_with_options(text, self.options()).map_err(|error| self.error(&error, name))?;
+        documents.retain(|document| !document.is_null());
+        Ok(documents)
+    }
+
+    pub fn options(self) -> serde_saphyr::Options {
+        serde_saphyr::options! {
             budget: serde_saphyr::budget! {
                 max_depth: self.depth,
                 max_nodes: self.values,
-                max_events: 2 * self.values,
+                max_events: self.values.saturating_mul(2),
+                max_reader_input_bytes: None,
                 max_documents: self.values,
                 max_total_scalar_bytes: self.bytes,
                 enforce_alias_anchor_ratio: false,
@@ -72,14 +77,14 @@ impl Limits {
             legacy_octal_numbers: true,
             non_finite_float_policy: NonFiniteFloatPolicy::AsString,
             with_snippet: false,
-        };
-        let mut documents: Vec<Value> =
-            serde_saphyr::from_multiple_with_options(text, options).map_err(|error| match error.location() {
-                Some(location) => anyhow!("{name}:{}: {}", location.line(), self.explain(&error)),
-                None => anyhow!("{name}: {}", self.explain(&error)),
-            })?;
-        documents.retain(|document| !document.is_null());
-        Ok(documents)
+        }
+    }
+
+    pub fn error(self, error: &Error, name: &str) -> anyhow::Error {
+        match error.location() {
+            Some(location) => anyhow!("{name}:{}: {}", location.line(), self.explain(error)),
+            None => anyhow!("{name}: {}", self.explain(error)),
+        }
     }
 
     fn explain(self, error: &Error) -> String {
@@ -133,7 +138,7 @@ mod tests {
     #[test]
     fn utf16_and_json_indented_with_tabs_are_read() {
         let bytes: Vec<u8> = "\u{feff}{\r\n\t\"a\":\t1\r\n}".encode_utf16().flat_map(u16::to_le_bytes).collect();
-        assert_eq!(documents(&read_from(&bytes[..], "f").unwrap(), "f").unwrap(), [json!({"a": 1})]);
+        assert_eq!(documents(&KUBERNETES.read_from(&bytes[..], "f").unwrap(), "f").unwrap(), [json!({"a": 1})]);
     }
 
     #[test]
@@ -146,7 +151,7 @@ mod tests {
 
     #[test]
     fn an_endless_stream_is_refused() {
-        let error = read_from(std::io::repeat(b' '), "f").unwrap_err();
+        let error = KUBERNETES.read_from(std::io::repeat(b' '), "f").unwrap_err();
         assert_eq!(error.to_string(), "f is larger than the limit of 64MiB");
     }
 
