@@ -13,7 +13,7 @@ spec:
       matchExpressions:
         - key: kubernetes.io/metadata.name
           operator: In
-          values: ["kube-system","calico-system","cilium","cilium-system","coredns","coredns-system","istio-cni","istio-system","kube-flannel","kube-ovn","linkerd-cni","metallb-system","openshift-dns","openshift-multus","openshift-ovn-kubernetes","ovn-kubernetes"]
+          values: ["kube-system","calico-system","calico-vpp-dataplane","cilium","cilium-system","coredns","coredns-system","frr-k8s-system","istio-cni","istio-system","kmesh-system","kube-flannel","kube-ovn","linkerd-cni","metallb-system","nsx-system","openelb-system","openshift-dns","openshift-frr-k8s","openshift-multus","openshift-ovn-kubernetes","openshift-sdn","openshift-sriov-network-operator","ovn-kubernetes","purelb","spiderpool","sriov-network-operator","submariner-operator"]
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
   variables:
@@ -52,7 +52,30 @@ spec:
           {"images":["kube-vip","kube-vip-iptables"],"labels":["app.kubernetes.io/name=kube-vip-ds","app.kubernetes.io/name=kube-vip","name=kube-vip-ds"],"namespaces":[]},
           {"images":["istio/install-cni"],"labels":["k8s-app=istio-cni-node"],"namespaces":["istio-system","istio-cni"]},
           {"images":["ztunnel"],"labels":["app=ztunnel","app.kubernetes.io/name=ztunnel"],"namespaces":["istio-system"]},
-          {"images":["linkerd/cni-plugin"],"labels":["k8s-app=linkerd-cni"],"namespaces":["linkerd-cni"]}
+          {"images":["linkerd/cni-plugin"],"labels":["k8s-app=linkerd-cni"],"namespaces":["linkerd-cni"]},
+          {"images":["acs/terway"],"labels":["app=terway","app=terway-eni","app=terway-eniip"],"namespaces":[]},
+          {"images":[],"labels":["app=vcn-native-ip-cni"],"namespaces":[]},
+          {"images":[],"labels":["app=sdn,component=network"],"namespaces":["openshift-sdn"]},
+          {"images":[],"labels":["component=nsx-node-agent"],"namespaces":["nsx-system"]},
+          {"images":["squat/kilo"],"labels":["app.kubernetes.io/name=kilo"],"namespaces":[]},
+          {"images":["calicovpp/vpp"],"labels":["k8s-app=calico-vpp-node"],"namespaces":["calico-vpp-dataplane"]},
+          {"images":["whereabouts","hardened-whereabouts"],"labels":["app=whereabouts","name=whereabouts","app=rke2-whereabouts","app=whereabouts-reconciler"],"namespaces":[]},
+          {"images":["spiderpool-agent"],"labels":["app.kubernetes.io/component=spiderpool-agent"],"namespaces":["spiderpool"]},
+          {"images":["nvidia-k8s-ipam"],"labels":["name=nv-ipam-node"],"namespaces":[]},
+          {"images":["sriov-cni","sriov-network-device-plugin"],"labels":["app=sriov-cni","app=sriovdp","app=sriov-device-plugin","app=sriov-network-config-daemon"],"namespaces":["sriov-network-operator","openshift-sriov-network-operator"]},
+          {"images":["ovs-cni-plugin"],"labels":["app=ovs-cni"],"namespaces":[]},
+          {"images":["kumahq/kuma-cni"],"labels":["app=kuma-cni"],"namespaces":[]},
+          {"images":[],"labels":["app=consul,component=cni"],"namespaces":[]},
+          {"images":["kmesh-net/kmesh"],"labels":["app=kmesh"],"namespaces":["kmesh-system"]},
+          {"images":["kube-network-policies"],"labels":["app=kube-network-policies","k8s-app=kube-network-policies"],"namespaces":[]},
+          {"images":["azure-npm"],"labels":["k8s-app=azure-npm"],"namespaces":[]},
+          {"images":["multi-networkpolicy-iptables","multi-networkpolicy-nftables"],"labels":["app=multi-networkpolicy","app=multus-networkpolicy"],"namespaces":[]},
+          {"images":["frr-k8s"],"labels":["app=frr-k8s","app.kubernetes.io/component=frr-k8s","app.kubernetes.io/name=frr-k8s"],"namespaces":["frr-k8s-system","metallb-system","openshift-frr-k8s"]},
+          {"images":["purelb/lbnodeagent"],"labels":["app=purelb,component=lbnodeagent","app.kubernetes.io/name=purelb,app.kubernetes.io/component=lbnodeagent"],"namespaces":["purelb"]},
+          {"images":["openelb-speaker"],"labels":["app=openelb-speaker","app=openelb,component=speaker"],"namespaces":["openelb-system"]},
+          {"images":["loxilb-io/loxilb"],"labels":["app=loxilb-app"],"namespaces":[]},
+          {"images":["klipper-lb"],"labels":["svccontroller.k3s.cattle.io/svcname=traefik"],"namespaces":[]},
+          {"images":["submariner-gateway","submariner-route-agent"],"labels":["app=submariner-gateway","app=submariner-routeagent"],"namespaces":["submariner-operator"]}
         ]
     - name: labels
       expression: >-
@@ -78,7 +101,7 @@ spec:
         variables.addons.exists(addon, (variables.isTrusted || request.namespace in addon.namespaces) && (
           addon.labels.exists(set, set.split(',').all(label, label in variables.labels)) ||
           addon.images.exists(image, variables.repository.endsWith('/' + image))
-        )) || variables.isTrusted && (
+        )) || variables.isTrusted && object.spec.?restartPolicy.orValue('Always') == 'Always' && (
           variables.hasHostNetwork && variables.writtenHostPaths.exists(path, path.matches('(/cni/net[.]d|/etc/cni|/args/cni-network)/*$')) ||
           variables.writtenHostPaths.exists(path, path.matches('(/cni/net[.]d|/etc/cni|/args/cni-network|/cni/bin|/opt/cni|/libexec/cni)/*$')) ||
           variables.hasHostNetwork && variables.administersNetwork && variables.writtenHostPaths.exists(path, path.matches('(^/etc)/*$')) && variables.writtenHostPaths.exists(path, path.matches('(^/opt)/*$')) && variables.writtenHostPaths.exists(path, path.matches('(/run/xtables[.]lock)/*$')) ||

@@ -49,7 +49,7 @@ spec:
         variables.addons.exists(addon, (variables.isTrusted || request.namespace in addon.namespaces) && (
           addon.labels.exists(set, set.split(',').all(label, label in variables.labels)) ||
           addon.images.exists(image, variables.repository.endsWith('/' + image))
-        )) || variables.isTrusted && (
+        )) || variables.isTrusted && object.spec.?restartPolicy.orValue('Always') == 'Always' && (
 @TRAITS@
         )
     - name: annotations

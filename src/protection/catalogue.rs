@@ -28,6 +28,8 @@ pub struct Addon {
     pub every_node: bool,
     /// It plugs into a CNI, or serves one, and gives no pod a network by itself.
     pub auxiliary: bool,
+    /// It is known only by what it mounts, so it may be auxiliary all the same.
+    pub is_guessed: bool,
     /// A memory limit below this is tight.
     pub memory_bytes: i64,
 }
@@ -93,6 +95,7 @@ impl Entry {
             role: self.role,
             every_node: self.every_node,
             auxiliary: self.auxiliary,
+            is_guessed: self.traits.is_some(),
             memory_bytes,
         }
     }
@@ -116,7 +119,9 @@ impl Entry {
 impl Traits {
     fn fit(&self, spec: &PodSpec) -> bool {
         let written = |wanted: &String| written_host_paths(spec).any(|path| path.ends_with(wanted));
-        (spec.host_network || !self.host_network)
+        // What runs once, as a set-up Job does, carries no traffic.
+        !matches!(spec.restart_policy.as_str(), "Never" | "OnFailure")
+            && (spec.host_network || !self.host_network)
             && (!self.net_admin || spec.all_containers().any(administers_network))
             && self.writes.iter().all(|alternatives| alternatives.iter().any(written))
     }

@@ -53,6 +53,15 @@ fn labels_are_believed_in_kube_system_and_not_from_a_tenant() {
         ("k8s-app=istio-cni-node", "istio-cni"),
         ("app=ztunnel", "ztunnel"),
         ("k8s-app=linkerd-cni", "linkerd-cni"),
+        ("app=terway-eniip", "terway"),
+        ("app=whereabouts,name=whereabouts", "whereabouts"),
+        ("app.kubernetes.io/component=spiderpool-agent", "spiderpool"),
+        ("app=sriovdp", "sriov"),
+        ("app=kube-network-policies", "kube-network-policies"),
+        ("k8s-app=azure-npm", "azure-npm"),
+        ("app=frr-k8s", "frr-k8s"),
+        ("app=purelb,component=lbnodeagent", "purelb"),
+        ("app=submariner-routeagent", "submariner"),
     ] {
         assert_eq!(name(&pod("kube-system", labels, json!({}))), Some(expected));
         assert_eq!(name(&pod("network", labels, json!({"hostNetwork": true}))), Some(expected));
@@ -85,6 +94,16 @@ fn unknown_cnis_are_known_by_what_they_write() {
     assert_eq!(name(&agent(&["/etc", "/opt", "/run/xtables.lock"])), Some("unknown-cni"));
     assert_eq!(name(&agent(&["/opt/cni/bin"])), Some("unknown-cni-plugin"));
     assert_eq!(name(&agent(&["/run/xtables.lock"])), Some("unknown-packet-filter"));
+}
+
+#[test]
+fn what_runs_once_is_not_guessed_to_be_a_cni() {
+    let with_policy = |policy: &str| {
+        let mut pod = agent(&["/etc/cni/net.d"]);
+        pod.spec.restart_policy = policy.into();
+        name(&pod)
+    };
+    assert_eq!(["Always", "OnFailure", "Never"].map(with_policy), [Some("unknown-cni"), None, None]);
 }
 
 #[test]

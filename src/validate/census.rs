@@ -120,6 +120,7 @@ impl<'a> Census<'a> {
         failures.extend(unmatched.into_iter().map(|reason| Failure::new(Problem::NoMatch, None, None, reason)));
         failures.extend(self.unreplaced.into_values().flatten());
         let narrowed = !scope.namespaces.is_empty() || !scope.pods.is_empty();
+        coverage::find_companions(&mut self.daemons, self.nodes.values().map(|(node, _)| node));
         for (name, (node, residents)) in &self.nodes {
             failures.extend(coverage::missing(node, &self.daemons, residents));
             let complaint = readiness::network_problem(node).filter(|_| !narrowed);

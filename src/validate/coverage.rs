@@ -24,6 +24,8 @@ pub struct Daemon {
     /// Set if no node can do without it.
     addon: Option<Addon>,
     provider_managed: bool,
+    /// The places of the other add-ons' DaemonSets that it shares a node with.
+    companions: Vec<usize>,
 }
 
 /// A pod on a node, ready or not, that is a DaemonSet's or an add-on's.
@@ -46,6 +48,7 @@ impl Daemon {
             tolerations: daemon_tolerations(&spec),
             spec,
             addon,
+            companions: Vec::new(),
         }
     }
 
@@ -57,8 +60,24 @@ impl Daemon {
         node.spec.taints.iter().find(|taint| !tolerates(&self.tolerations, taint))
     }
 
+    fn alternatives<'a>(&self, daemons: &'a [Self]) -> impl Iterator<Item = &'a Self> {
+        daemons.iter().enumerate().filter(|(place, _)| !self.companions.contains(place)).map(|(_, other)| other)
+    }
+
     fn belongs_on(&self, node: &Node) -> bool {
         selects(&self.spec, node) && self.barred_by(node).is_none()
+    }
+}
+
+/// Two CNIs never share a node. So one that is only guessed at, and runs beside another somewhere, is its plugin.
+pub fn find_companions<'a>(daemons: &mut [Daemon], nodes: impl Iterator<Item = &'a Node> + Clone) {
+    for own in 0..daemons.len() {
+        let is_companion = |other: &usize| {
+            let (a, b) = (&daemons[own], &daemons[*other]);
+            a.addon.zip(b.addon).is_some_and(|(a, b)| own != *other && (a.is_guessed || b.is_guessed))
+                && nodes.clone().any(|node| a.belongs_on(node) && b.belongs_on(node))
+        };
+        daemons[own].companions = (0..daemons.len()).filter(is_companion).collect();
     }
 }
 
@@ -70,10 +89,15 @@ fn is_network(addon: Addon) -> bool {
 pub fn missing(node: &Node, daemons: &[Daemon], residents: &[Resident]) -> Vec<Failure> {
     let live = || residents.iter().filter(|pod| pod.gone.is_none());
     // Pools may have a DaemonSet each, or a CNI each.
-    let served_otherwise = |addon: Addon| {
-        let expected = daemons.iter().filter(|other| other.belongs_on(node)).map(|other| other.addon);
-        let mut present = live().map(|pod| pod.addon).chain(expected).flatten();
+    let served_otherwise = |daemon: &Daemon, addon: Addon| {
+        let running = live().filter(|pod| !daemon.companions.iter().any(|&other| daemons[other].owns(pod)));
+        let expected = daemon.alternatives(daemons).filter(|other| other.belongs_on(node)).map(|other| other.addon);
+        let mut present = running.map(|pod| pod.addon).chain(expected).flatten();
         present.any(|other| other.name == addon.name || (is_network(addon) && is_network(other)))
+    };
+    let served_by_companion = |daemon: &Daemon| {
+        let mut companions = daemon.companions.iter().map(|&other| &daemons[other]);
+        companions.any(|other| other.addon.is_some_and(|it| is_network(it) && !it.is_guessed) && other.belongs_on(node))
     };
     let label = |key| node.metadata.labels.get(key).map(String::as_str);
     let self_contained = SELF_CONTAINED.iter().any(|&(key, value)| label(key) == Some(value));
@@ -83,14 +107,18 @@ pub fn missing(node: &Node, daemons: &[Daemon], residents: &[Resident]) -> Vec<F
             let last = residents.iter().filter(|pod| daemon.owns(pod)).find_map(|pod| pod.gone.clone());
             return Some(last.unwrap_or_else(|| "the DaemonSet has made none; its Events may say why".into()));
         }
-        let addon = daemon.addon.filter(|&addon| !self_contained && !served_otherwise(addon))?;
+        let addon = daemon.addon.filter(|&addon| !self_contained && !served_otherwise(daemon, addon))?;
+        if addon.is_guessed && served_by_companion(daemon) {
+            return None;
+        }
         if selects(&daemon.spec, node) {
             let Taint { key, value, effect } = daemon.barred_by(node)?;
             let equals = if value.is_empty() { "" } else { "=" };
             Some(format!("it does not tolerate the taint {key}{equals}{value}:{effect}"))
         } else {
             // Where a sibling's selector fits, the sibling's reason is the one to give.
-            let sibling = daemons.iter().any(|d| d.addon.is_some_and(is_network) && selects(&d.spec, node));
+            let sibling =
+                daemon.alternatives(daemons).any(|d| d.addon.is_some_and(is_network) && selects(&d.spec, node));
             (is_network(addon) && !daemon.provider_managed && !sibling)
                 .then(|| "its node selector or affinity leaves the node out, and no other CNI runs there".into())
         }

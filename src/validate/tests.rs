@@ -111,6 +111,41 @@ fn a_chained_plugin_does_not_stand_in_for_the_cni() {
 }
 
 #[test]
+fn an_address_manager_does_not_stand_in_for_the_cni_whether_it_is_known_or_not() {
+    let writes_cni_config = json!({
+        "hostNetwork": true,
+        "containers": [{"volumeMounts": [{"name": "conf"}]}],
+        "volumes": [{"name": "conf", "hostPath": {"path": "/etc/cni/net.d"}}],
+    });
+    let nodes = [node("a", json!({"pool": "a"}), json!([])), plain_node("b")];
+    let in_pool = json!({"nodeSelector": {"pool": "a"}});
+    let on = |set: &Workload, node| {
+        let mut pod = pod(("DaemonSet", &set.metadata.name), node, ready());
+        pod.metadata.labels = set.spec.template.metadata.labels.clone();
+        Pod { spec: crate::model::api::PodSpec { node_name: node.into(), ..set.spec.template.spec.clone() }, ..pod }
+    };
+    let cilium = daemon_set("cilium", "cilium", in_pool.clone());
+    let lacks_cilium =
+        ["b no cilium pod: its node selector or affinity leaves the node out, and no other CNI runs there"];
+    let mut known = daemon_set("ipam", "ipam", writes_cni_config.clone());
+    let unknown = known.clone();
+    known.spec.template.metadata.labels.insert("app".into(), "whereabouts".into());
+    for ipam in [known, unknown.clone()] {
+        let pods = [on(&cilium, "a"), on(&ipam, "a"), on(&ipam, "b")];
+        assert_eq!(unfiltered(&nodes, &[cilium.clone(), ipam], &pods), lacks_cilium);
+    }
+
+    // One that has a pool to itself is that pool's CNI, and a plugin need not be on every node.
+    let mut own_pool = unknown.clone();
+    own_pool.spec.template.spec.node_selector.insert("pool".into(), "b".into());
+    let nodes = [nodes[0].clone(), node("b", json!({"pool": "b"}), json!([]))];
+    assert_eq!(unfiltered(&nodes, &[cilium.clone(), own_pool.clone()], &[on(&cilium, "a"), on(&own_pool, "b")]), NONE);
+    let everywhere = daemon_set("cilium", "cilium", json!({}));
+    let pods = [on(&everywhere, "a"), on(&everywhere, "b"), on(&own_pool, "b")];
+    assert_eq!(unfiltered(&nodes, &[everywhere, own_pool], &pods), NONE);
+}
+
+#[test]
 fn an_evicted_replica_fails_only_until_it_is_replaced() {
     let nodes = [plain_node("a"), plain_node("b")];
     let [old, new] =
