@@ -212,7 +212,13 @@ fn kubelets_flags() {
     let empty = tempfile::tempdir().unwrap();
     let unit = format!("[Service]\nEnvironment=\"A=--v=2\"\nExecStart=/bin/kubelet {FLAGS} $A");
     let k3s = "k3s server --kubelet-arg=eviction-hard=memory.available<1Gi --kubelet-arg kube-reserved+=pid=9";
-    let seeds = [FLAGS, &unit, k3s, "kubelet\0--eviction-hard\0pid.available<9%\0", r#"["--kube-reserved", "pid=9"]"#];
+    let seeds = [
+        FLAGS,
+        &unit,
+        k3s,
+        "kubelet\0--eviction-hard\0pid.available<9%\0",
+        r#"["kubelet", "--kube-reserved", "pid=9"]"#,
+    ];
     fuzz_file(Strict(600), &seeds, |path| {
         let saved = kubelet::Saved { config: None, config_dir: None, flags: Some(path.into()) };
         is_usable(saved.read(&Root::new(empty.path())))

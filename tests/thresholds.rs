@@ -129,6 +129,68 @@ fn a_saved_k3s_command_line_gives_kubelets_flags() {
 }
 
 #[test]
+fn k3s_and_rke2_have_thresholds_of_their_own_unless_they_are_given_others() {
+    let scratch = Scratch::new();
+    let shown = |text: &str| scratch.json(&["--kubelet-flags", &scratch.file("saved", text)]);
+    for program in ["k3s \\\n  server \\\n  '--disable' traefik", "rke2 agent"] {
+        let shown = shown(&format!("[Service]\nEnvironmentFile=-/etc/default/%N\nExecStart=/usr/local/bin/{program}"));
+        assert_eq!(shown["hard"], json!({"imagefs.available": "5%", "nodefs.available": "5%"}));
+        assert_eq!(shown["minimumReclaim"]["nodefs.available"], "10%");
+    }
+    for value in ["\n  - eviction-hard=memory.available<350Mi", " 'eviction-hard=memory.available<350Mi'"] {
+        assert_eq!(shown(&format!("token: a\nkubelet-arg:{value}"))["hard"], json!({"memory.available": "350Mi"}));
+    }
+    assert!(
+        scratch.error(&["--kubelet-flags", &scratch.file("saved", "kubelet-arg: [config=/k]")]).contains("configz")
+    );
+}
+
+#[test]
+fn only_a_whole_command_line_can_show_that_kubelet_never_evicts() {
+    let scratch = Scratch::new();
+    let with = |text: &str| ["--kubelet-flags".to_owned(), scratch.file("saved", text)];
+    for whole in ["kubelet\0--v=2\0", "[Service]\nEnvironment=A=--v=2\nExecStart=/bin/kubelet $A --node-ip ${IP}"] {
+        assert!(scratch.text(&with(whole).each_ref().map(String::as_str)).contains("never evicts"));
+    }
+    for (part, expected) in [
+        ("KUBELET_KUBEADM_ARGS=\"--node-ip=192.0.2.7\"", "--kubelet-config"),
+        ("--eviction-soft=memory.available<1Gi", "--kubelet-config"),
+        ("[Service]\nEnvironment=KUBELET_EXTRA_ARGS=--v=2", "--kubelet-config"),
+        ("#!/bin/sh\n/etc/eks/bootstrap.sh a --use-max-pods false\nsystemctl enable kubelet --now", "--kubelet-config"),
+        ("[Service]\nEnvironmentFile=/etc/default/kubelet\nExecStart=/bin/kubelet --v=2 $MORE", "$MORE"),
+        ("kubelet --eviction-hard=pid.available<1 ${MORE}", "${MORE}"),
+        ("kubelet --v=2 {{ more }}", "{{"),
+        ("kubelet --v=2 `cat more`", "`cat"),
+        ("MORE=$(cat more)\n/bin/kubelet --v=2 $MORE", "--kubelet-config"),
+        ("bootstrap.sh a --kubelet-extra-args \"${MORE}\"", "${MORE}"),
+        ("if large; then\nA=--eviction-hard=pid.available<1\nfi\n/bin/kubelet $A", "may or may not"),
+    ] {
+        let error = scratch.error(&with(part).each_ref().map(String::as_str));
+        assert!(error.contains(expected) && error.contains("cmdline"), "{part}: {error}");
+    }
+}
+
+#[test]
+fn a_unit_gives_only_the_flags_that_its_last_command_uses() {
+    let scratch = Scratch::new();
+    scratch.file("env", "B='--eviction-hard=pid.available<2'");
+    let unit = "[Service]\nEnvironment=A=--eviction-hard=memory.available<1\nExecStart=/bin/kubelet $A\n\
+                # a drop-in\n[Service]\nEnvironmentFile=-/env\nExecStart=\nExecStart=/bin/kubelet $B";
+    assert_eq!(scratch.json(&["--kubelet-flags", &scratch.file("unit", unit)])["hard"], json!({"pid.available": "2"}));
+}
+
+#[test]
+fn openshifts_kubelet_config_is_read_unless_there_are_several() {
+    let scratch = Scratch::new();
+    let pool = |mib| {
+        format!("kind: KubeletConfig\nspec: {{kubeletConfig: {{evictionHard: {{memory.available: {mib}Mi}}}}}}\n---\n")
+    };
+    let shown = scratch.json(&["--kubelet-config", &scratch.file("one", pool(600))]);
+    assert_eq!(shown["hard"], json!({"memory.available": "600Mi"}));
+    assert!(scratch.error(&["--kubelet-config", &scratch.file("two", pool(600) + &pool(1))]).contains("several"));
+}
+
+#[test]
 fn the_wrong_file_is_named_for_what_it_is() {
     let scratch = Scratch::new();
     let kubeconfig =

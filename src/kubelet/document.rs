@@ -1,6 +1,6 @@
 //! Finds kubelet's configuration in the files that people have.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde_json::{Map, Value};
 
 use super::Flags;
@@ -24,22 +24,28 @@ impl Document {
         Self { name: name.to_owned(), ..Self::default() }
     }
 
-    /// Reads a config file, a kubeadm file, kubeadm's ConfigMap or a `/configz` reply, in YAML or JSON.
+    /// Reads a config file, a kubeadm file, kubeadm's ConfigMap, OpenShift's KubeletConfig or a `/configz` reply, in YAML or JSON.
     pub fn parse(text: &str, name: &str) -> Result<Self> {
         let mut documents = yaml::documents(text, name)?;
         if let Some(inner) = documents.iter().find_map(|it| it["data"]["kubelet"].as_str()) {
             documents = yaml::documents(inner, &format!("{name}, data.kubelet"))?;
         }
-        let found = documents.iter().find_map(|document| match (&document["kubeletconfig"], document) {
+        let mut found = documents.iter().filter_map(|document| match (&document["kubeletconfig"], document) {
             (Value::Object(fields), _) => Some((fields, true)),
             (_, Value::Object(fields)) if document["kind"] == "KubeletConfiguration" => Some((fields, false)),
+            // OpenShift's, which it lays over a file that sets no threshold.
+            _ if document["kind"] == "KubeletConfig" => Some((document["spec"]["kubeletConfig"].as_object()?, false)),
             // Kubelet itself needs the kind, so this is the inside of a reply, or an excerpt.
             (_, Value::Object(fields)) if document["kind"].is_null() && fields.keys().any(|key| is_known_key(key)) => {
                 Some((fields, fields.contains_key("enableServer")))
             }
             _ => None,
         });
-        let Some((fields, is_final)) = found else { bail!("{name} {}", what_instead(&documents)) };
+        let Some((fields, is_final)) = found.next() else { bail!("{name} {}", what_instead(&documents)) };
+        ensure!(
+            found.all(|(other, _)| other == fields),
+            "{name} holds several kubelet configurations: give one node's"
+        );
         let kubeadm_flags = kubeadm_flags(&documents, name);
         Ok(Self { name: name.to_owned(), fields: fields.clone(), is_final, kubeadm_flags })
     }
@@ -55,7 +61,7 @@ fn what_instead(documents: &[Value]) -> String {
     } else if !kinds.is_empty() {
         (format!("holds {} but no KubeletConfiguration", kinds.join(", ")), "")
     } else if has("kubelet-arg") {
-        ("is a k3s or RKE2 config, which is read only on its own node".to_owned(), "")
+        ("is a k3s or RKE2 config, which goes to --kubelet-flags".to_owned(), "")
     } else if documents.iter().any(|it| it.as_str().is_some_and(|text| text.contains("--"))) {
         ("holds flags, which go to --kubelet-flags".to_owned(), "")
     } else {

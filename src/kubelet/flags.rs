@@ -97,11 +97,15 @@ pub fn words(text: &str) -> Result<Vec<String>> {
     if let Ok(list) = serde_json::from_str(text) {
         return Ok(list);
     }
-    let words = shlex::split(&join_lines(text)).context("a quote is not closed")?;
+    Ok(unwrap_words(shlex::split(&join_lines(text)).context("a quote is not closed")?))
+}
+
+/// Splits the words that hold several flags.
+pub fn unwrap_words(words: Vec<String>) -> Vec<String> {
     // Twice, for `Environment="ARGS=--a --b"`.
     let words: Vec<_> = words.into_iter().flat_map(unwrap).flat_map(unwrap).collect();
     // `ps` drops the quotes around `a<1, b<2`.
-    Ok(words.chunk_by(|word, next| word.ends_with(',') && !next.starts_with('-')).map(<[_]>::concat).collect())
+    words.chunk_by(|word, next| word.ends_with(',') && !next.starts_with('-')).map(<[_]>::concat).collect()
 }
 
 /// Drops comment lines and undoes line continuations, in a shell script or a systemd unit.

@@ -8,6 +8,6 @@ pub mod requests;
 mod settings;
 
 pub use document::Document;
-pub use flags::{Flags, join_lines, words};
+pub use flags::{Flags, join_lines, unwrap_words, words};
 pub use merge::{Inputs, scalar};
 pub use settings::{Settings, Threshold};

@@ -12,14 +12,18 @@ use crate::config::yaml;
 use crate::kubelet::Flags;
 use crate::node::Root;
 
-const BUILT_IN: &str = "k3s's own settings";
+pub const BUILT_IN: &str = "k3s's own settings";
+pub const CONFIG: &str = "/etc/rancher/k3s/config.yaml";
+pub const CONFIG_VARIABLE: &str = "K3S_CONFIG_FILE";
+/// In place of a config file's path, for none.
+pub const NO_CONFIG: &str = "-";
 
 /// Absent for a server that runs no kubelet.
 pub fn launch(root: &Root, process: &Process) -> Result<Option<Launch>> {
     let service = command_line(root, process);
     let note = "k3s hides its command line and its service was not found, so any --kubelet-arg given there is missed";
     let notes = service.is_none().then(|| note.to_owned()).into_iter().collect();
-    let Service { file, words, environment } = service.unwrap_or_default();
+    let Service { file, words, environment, .. } = service.unwrap_or_default();
     let launch = rebuild(root, Flags::new(words, &file), &environment)?;
     Ok(launch.map(|launch| Launch { notes, ..launch }))
 }
@@ -41,10 +45,8 @@ fn command_line(root: &Root, process: &Process) -> Option<Service> {
 /// The flags that k3s hands to kubelet.
 pub fn rebuild(root: &Root, command: Flags, environment: &BTreeMap<String, String>) -> Result<Option<Launch>> {
     let variable = |name: &str| environment.get(name).map(String::as_str).filter(|value| !value.is_empty());
-    let mut without_kubelets = command.clone();
-    without_kubelets.remove("kubelet-arg");
-    let config = variable("K3S_CONFIG_FILE").or(without_kubelets.get("config")).or(without_kubelets.get("c"));
-    let mut own = config_flags(root, config.unwrap_or("/etc/rancher/k3s/config.yaml"))?;
+    let named = config_named_in(&command);
+    let mut own = config_flags(root, variable(CONFIG_VARIABLE).or(named.as_deref()).unwrap_or(CONFIG))?;
     own.append(command);
     if own.is_on("disable-agent") {
         return Ok(None);
@@ -69,6 +71,12 @@ pub fn rebuild(root: &Root, command: Flags, environment: &BTreeMap<String, Strin
         flags.push("hostname-override", &name, BUILT_IN);
     }
     Ok(Some(Launch { flags: with_users(flags, &own, has_drop_ins), notes: Vec::new(), written_last: Some(defaults) }))
+}
+
+pub fn config_named_in(command: &Flags) -> Option<String> {
+    let mut without_kubelets = command.clone();
+    without_kubelets.remove("kubelet-arg");
+    without_kubelets.get("config").or(without_kubelets.get("c")).map(String::from)
 }
 
 /// `name=value` replaces k3s's own value, `name+=value` goes after it and `name-=value` before it.
@@ -96,8 +104,7 @@ fn node_name(root: &Root, given: Option<&str>, with_id: bool) -> Option<String> 
     Some(format!("{}-{}", given.map_or_else(|| super::node_name(root, None), str::to_owned), id.trim()))
 }
 
-/// The config file and then the files in its `.d` directory, as flags. A later key replaces an earlier one, and
-/// `key+` adds to it.
+/// The config file and then the files in its `.d` directory, as flags.
 fn config_flags(root: &Root, config: &str) -> Result<Flags> {
     let directory = format!("{config}.d");
     let names = files::sorted_names(&root.resolve(&directory)).unwrap_or_default();
@@ -106,16 +113,19 @@ fn config_flags(root: &Root, config: &str) -> Result<Flags> {
     let mut flags = Flags::default();
     for path in [config.to_owned()].into_iter().chain(drop_ins.map(|name| format!("{directory}/{name}"))) {
         let file = root.resolve(Path::new(&path));
-        if file.try_exists().is_ok_and(|exists| !exists) {
-            continue;
+        if file.try_exists().unwrap_or(true) {
+            flags = add_config(flags, &files::read(&file)?, &path)?;
         }
-        let documents = yaml::documents(&files::read(&file)?, &path)?;
-        for (key, value) in documents.first().and_then(Value::as_object).into_iter().flatten() {
-            flags.remove(key);
-            for item in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
-                let text = crate::kubelet::scalar(item).unwrap_or_default();
-                flags.push(key.trim_end_matches('+'), &text, &path);
-            }
+    }
+    Ok(flags)
+}
+
+/// A later key replaces an earlier one, and `key+` adds to it.
+pub fn add_config(mut flags: Flags, text: &str, name: &str) -> Result<Flags> {
+    for (key, value) in yaml::documents(text, name)?.first().and_then(Value::as_object).into_iter().flatten() {
+        flags.remove(key);
+        for item in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
+            flags.push(key.trim_end_matches('+'), &crate::kubelet::scalar(item).unwrap_or_default(), name);
         }
     }
     Ok(flags)

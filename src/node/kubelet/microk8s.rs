@@ -16,11 +16,12 @@ const SNAP_VARIABLES: [(&str, &str); 3] = [
 pub fn launch(root: &Root, process: &Process) -> Result<Option<Launch>> {
     let own = Flags::new(process.words.clone(), "kubelite's command line");
     let path = own.get("kubelet-args-file").unwrap_or("/var/snap/microk8s/current/args/kubelet");
-    Ok(Some(Launch { flags: flags(&files::read(&root.resolve(path))?, path)?, ..Launch::default() }))
+    let flags = Flags::new(words(&files::read(&root.resolve(path))?, path)?, path);
+    Ok(Some(Launch { flags, ..Launch::default() }))
 }
 
 /// Saved flags, with the snap's variables filled in.
-pub fn flags(text: &str, name: &str) -> Result<Flags> {
+pub fn words(text: &str, name: &str) -> Result<Vec<String>> {
     let expand = |word: String| super::service::expand(&word, SNAP_VARIABLES.into_iter());
-    Ok(Flags::new(kubelet::words(text).with_context(|| name.to_owned())?.into_iter().map(expand), name))
+    Ok(kubelet::words(text).with_context(|| name.to_owned())?.into_iter().map(expand).collect())
 }

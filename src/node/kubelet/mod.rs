@@ -6,6 +6,7 @@ mod microk8s;
 mod mounts;
 pub(super) mod process;
 mod saved;
+mod saved_flags;
 mod service;
 
 use std::path::{Path, PathBuf};

@@ -22,6 +22,8 @@ pub struct Service {
     pub file: String,
     pub words: Vec<String>,
     pub environment: BTreeMap<String, String>,
+    /// Environment files that were named and not found.
+    pub unread_files: Vec<String>,
 }
 
 /// The name of the service that owns these cgroups.
@@ -31,15 +33,46 @@ pub fn name(cgroups: &str) -> Option<&str> {
 }
 
 pub fn read(root: &Root, name: &str) -> Option<Service> {
-    let mut service = systemd(root, name).or_else(|| openrc(root, name))?;
-    let variables = || service.environment.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-    // A variable that stands alone is split into words.
-    let words = service.words.iter().flat_map(|word| match word.strip_prefix('$') {
-        Some(name) if !name.starts_with('{') => split(service.environment.get(name).map_or("", String::as_str)),
-        _ => vec![expand(word, variables())],
-    });
-    service.words = words.collect();
-    Some(service)
+    Some(systemd(root, name).or_else(|| openrc(root, name))?.expanded(|_| Vec::new()))
+}
+
+/// A saved unit, with any drop-ins after it, if it has a command. Variables that it does not set stay as they are.
+pub fn from_unit(root: &Root, text: &str) -> Option<Service> {
+    let service = Service::of_units(root, [(String::new(), text.to_owned())].into_iter());
+    (!service.words.is_empty()).then(|| service.expanded(|word| vec![word.to_owned()]))
+}
+
+impl Service {
+    /// Each is a file's name and its text.
+    fn of_units(root: &Root, units: impl Iterator<Item = (String, String)>) -> Self {
+        let (mut service, mut from_files) = (Self::default(), BTreeMap::new());
+        for (name, text) in units {
+            for (key, value) in assignments(&text) {
+                match key.as_str() {
+                    "ExecStart" => (service.file, service.words) = (name.clone(), split(&value.replace("%%", "%"))),
+                    "Environment" => service.environment.extend(split(&value).iter().filter_map(|it| assignment(it))),
+                    "EnvironmentFile" => {
+                        let path = value.trim_start_matches('-');
+                        service.unread_files.extend((!root.resolve(path).exists()).then(|| path.to_owned()));
+                        from_files.extend(variables(root, path.as_ref()));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        service.environment.extend(from_files);
+        service
+    }
+
+    /// A variable that stands alone is split into words.
+    fn expanded(self, unset: fn(&str) -> Vec<String>) -> Self {
+        let variables = || self.environment.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let words = self.words.iter().flat_map(|word| match word.strip_prefix('$') {
+            Some(name) if !name.starts_with('{') => self.environment.get(name).map_or(unset(word), |it| split(it)),
+            _ => vec![expand(word, variables())],
+        });
+        Self { words: words.collect(), ..self }
+    }
 }
 
 /// Fills in `${NAME}` and `$NAME/`.
@@ -59,21 +92,8 @@ fn systemd(root: &Root, name: &str) -> Option<Service> {
         }
     }
     let drop_ins = drop_ins.into_values().filter(|path| path.extension().is_some_and(|it| it == "conf"));
-    let (mut service, mut from_files) = (Service::default(), BTreeMap::new());
-    for path in [unit].into_iter().chain(drop_ins) {
-        for (key, value) in assignments(root, &path) {
-            match key.as_str() {
-                "ExecStart" => {
-                    (service.file, service.words) = (path.display().to_string(), split(&value.replace("%%", "%")))
-                }
-                "Environment" => service.environment.extend(split(&value).iter().filter_map(|pair| assignment(pair))),
-                "EnvironmentFile" => from_files.extend(variables(root, value.trim_start_matches('-').as_ref())),
-                _ => {}
-            }
-        }
-    }
-    service.environment.extend(from_files);
-    Some(service)
+    let units = [unit].into_iter().chain(drop_ins).map(|path| (path.display().to_string(), text_of(root, &path)));
+    Some(Service::of_units(root, units))
 }
 
 fn openrc(root: &Root, name: &str) -> Option<Service> {
@@ -82,13 +102,17 @@ fn openrc(root: &Root, name: &str) -> Option<Service> {
     let environment: BTreeMap<_, _> = paths.into_iter().flat_map(|path| variables(root, path.as_ref())).collect();
     // The shell reads this string again, so a variable in it becomes words.
     let arguments = expand(environment.get("command_args")?, environment.iter().map(|(k, v)| (k.as_str(), v.as_str())));
-    Some(Service { file: script, words: split(&arguments), environment })
+    Some(Service { file: script, words: split(&arguments), environment, ..Service::default() })
 }
 
-/// The `KEY=value` lines of a file that may be missing.
-fn assignments(root: &Root, path: &Path) -> Vec<(String, String)> {
-    let text = files::read(&root.resolve(path)).unwrap_or_default();
-    join_lines(&text).lines().filter_map(|line| assignment(line.strip_prefix("export ").unwrap_or(line))).collect()
+/// Of a file that may be missing.
+fn text_of(root: &Root, path: &Path) -> String {
+    files::read(&root.resolve(path)).unwrap_or_default()
+}
+
+/// The `KEY=value` lines.
+fn assignments(text: &str) -> Vec<(String, String)> {
+    join_lines(text).lines().filter_map(|line| assignment(line.strip_prefix("export ").unwrap_or(line))).collect()
 }
 
 fn assignment(text: &str) -> Option<(String, String)> {
@@ -97,7 +121,7 @@ fn assignment(text: &str) -> Option<(String, String)> {
 
 /// The same without their quotes. The string that k3s's OpenRC script opens is closed only on a later line.
 fn variables(root: &Root, path: &Path) -> impl Iterator<Item = (String, String)> + use<> {
-    assignments(root, path).into_iter().map(|(key, value)| {
+    assignments(&text_of(root, path)).into_iter().map(|(key, value)| {
         let unquoted = value.strip_prefix(['"', '\'']).map(|rest| rest.strip_suffix(&value[..1]).unwrap_or(rest));
         (key, unquoted.unwrap_or(&value).to_owned())
     })
