@@ -43,6 +43,20 @@ fn the_example_replays_to_the_live_decision_which_spared_the_pods_that_kubelet_h
 }
 
 #[test]
+fn a_recording_that_a_crash_cut_short_opens_up_to_the_cut_and_one_with_a_hole_does_not() {
+    let whole = fs::read_to_string(path("examples/memory-leak.jsonl")).unwrap();
+    let (lines, last) = whole.trim_end().rsplit_once('\n').unwrap();
+    let read = |text: String| replay(text.as_bytes(), "f", &Changes::default()).map(|it| (it.steps, it.cut_short));
+    let (steps, padding) = (read(format!("{lines}\n")).unwrap().0, "\0".repeat(5_000));
+    for cut in [&last[..20], ""] {
+        for end in [&padding, &format!("{padding}\r\n\n")] {
+            assert_eq!(read(format!("{lines}\n{cut}{end}")).unwrap(), (steps, true));
+        }
+        assert!(read(format!("{lines}\n{cut}{padding}\n{last}\n")).unwrap_err().to_string().contains("damaged"));
+    }
+}
+
+#[test]
 fn with_no_margin_the_example_stops_where_the_recorded_guard_acted() {
     let mut config = Config::default();
     config.timing.max_margin_percent = 0.0;

@@ -1,5 +1,6 @@
 //! Shield: lowering protected containers' `oom_score_adj`, so that the kernel picks others.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -13,6 +14,8 @@ use crate::store::journal::Change;
 
 /// What kubelet gives node-critical pods. The kernel can still kill such a container at its own limit.
 const SHIELDED: i32 = -997;
+const DENIED_REMEDY: &str = ". A security policy such as Bottlerocket's lets nobody change the score of a pod that is not \
+    privileged; with the class system-node-critical, kubelet gives it the same score";
 
 pub struct Shields {
     root: Root,
@@ -31,17 +34,27 @@ impl Shields {
         self.log.prepare_and_undo()
     }
 
-    /// Shields these pods and no others. Says whether a container was newly shielded.
+    /// Shields these pods and no others. Says whether a container was newly shielded. One pod's failure does not stop
+    /// the rest, and the error names every pod that had one.
     pub fn set(&mut self, targets: &[Target]) -> io::Result<bool> {
-        let wanted: Vec<_> = targets.iter().flat_map(Target::workloads).collect();
-        self.log.release_all_but(&wanted);
+        let workloads: Vec<_> = targets.iter().map(Target::workloads).collect();
+        self.log.release_all_but(&workloads.concat());
         self.undo_due(clock::monotonic_ms());
-        let mut result = Ok(false);
-        for container in wanted {
-            let added = self.shield(&container);
-            result = result.and_then(|earlier| Ok(added? || earlier));
+        let (mut is_new, mut unshielded, mut failure) = (false, BTreeSet::new(), None);
+        for (target, container) in
+            targets.iter().zip(&workloads).flat_map(|(it, all)| all.iter().map(move |one| (it, one)))
+        {
+            match self.shield(container) {
+                Ok(added) => is_new |= added,
+                Err(error) => {
+                    unshielded.insert(target.pod.api.to_string());
+                    failure = Some(error);
+                }
+            }
         }
-        result
+        let Some(error) = failure else { return Ok(is_new) };
+        let remedy = if error.kind() == io::ErrorKind::PermissionDenied { DENIED_REMEDY } else { "" };
+        Err(io::Error::new(error.kind(), format!("{}: {error}{remedy}", Vec::from_iter(unshielded).join(", "))))
     }
 
     fn shield(&mut self, container: &Path) -> io::Result<bool> {

@@ -35,6 +35,7 @@ pub struct Args {
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<Exit> {
+    anyhow::ensure!(args.node.is_some() || args.target.context.is_none(), "add --node, to say which of its nodes");
     let advice = match &args.node {
         Some(node) => {
             let ask = async |cluster: &_| fleet::ask_guard(cluster, node, &["advise", "-o", "json"], "advise").await;

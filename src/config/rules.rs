@@ -18,9 +18,11 @@ const fn rule(key: &'static str, wants: &'static str, holds: fn(&Config) -> bool
     Rule { key, wants, holds }
 }
 
-const SIZE: &str = "a size of at least 1Mi with its unit, such as 256Mi, a percentage up to 50%, or 0 for no floor";
-const COUNT: &str = "a count of at least 10, a percentage up to 50%, or 0 for no floor";
+const SIZE: &str = "a size from 1Mi to 64Ti with its unit, such as 256Mi, a percentage up to 50%, or 0 for no floor";
+const COUNT: &str = "a count from 10 to 4G, a percentage up to 50%, or 0 for no floor";
 const SELECTOR: &str = "`{namespace: NAME, labels: {KEY: \"VALUE\"}}`, with exact labels; `*` may stand for a part of the name, as in `\"team-*\"`, but not for all of it";
+const SIZES: RangeInclusive<i64> = 1 << 20..=64 << 40;
+const COUNTS: RangeInclusive<i64> = 10..=4_000_000_000;
 const HOUR_S: i64 = 3_600;
 
 pub const RULES: &[Rule] = &[
@@ -30,10 +32,10 @@ pub const RULES: &[Rule] = &[
     rule("kubeconfig", "a file's path", |c| c.kubeconfig.iter().all(|path| path.file_name().is_some())),
     rule("apiServer", "a URL such as https://10.0.0.1:6443", |c| c.api_server.iter().all(|url| is_url(url))),
     rule("publishStatus", "true or false", |_| true),
-    rule("floors.memory", SIZE, |c| is_floor(&c.floors.memory, 1 << 20)),
-    rule("floors.disk", SIZE, |c| is_floor(&c.floors.disk, 1 << 20)),
-    rule("floors.inodes", COUNT, |c| is_floor(&c.floors.inodes, 10)),
-    rule("floors.pids", COUNT, |c| is_floor(&c.floors.pids, 10)),
+    rule("floors.memory", SIZE, |c| is_floor(&c.floors.memory, SIZES)),
+    rule("floors.disk", SIZE, |c| is_floor(&c.floors.disk, SIZES)),
+    rule("floors.inodes", COUNT, |c| is_floor(&c.floors.inodes, COUNTS)),
+    rule("floors.pids", COUNT, |c| is_floor(&c.floors.pids, COUNTS)),
     rule("timing.lead", "a duration from 0s to 1h with its unit, such as 12s", |c| lasts(c.timing.lead, 0..=HOUR_S)),
     rule("timing.maxMarginPercent", "a plain number from 0 to 25", |c| {
         (0.0..=25.0).contains(&c.timing.max_margin_percent)
@@ -61,11 +63,12 @@ pub const RULES: &[Rule] = &[
     }),
 ];
 
-/// A tiny floor is a slip: `256` for `256Mi`, `500m` (half a byte) for `500Mi`, `5` or `0.05` for `5%`.
-fn is_floor(floor: &Option<Amount>, least: i64) -> bool {
+/// A tiny floor is a slip: `256` for `256Mi`, `500m` (half a byte) for `500Mi`, `5` or `0.05` for `5%`. So is one
+/// that no node has.
+fn is_floor(floor: &Option<Amount>, range: RangeInclusive<i64>) -> bool {
     match *floor {
         None => true,
-        Some(Amount::Absolute(amount)) => amount == 0 || amount >= least,
+        Some(Amount::Absolute(amount)) => amount == 0 || range.contains(&amount),
         Some(Amount::Share(share)) => (0.0..=0.5).contains(&share),
     }
 }

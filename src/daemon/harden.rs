@@ -9,13 +9,29 @@ use rustix::process::{Resource, Rlimit, getrlimit, setpriority_process, setrlimi
 use rustix::thread::CapabilitySet;
 use thread_priority::{RealtimeThreadSchedulePolicy, ThreadPriority, ThreadSchedulePolicy};
 
+/// No setting of the guard's would help, so it is a note and not a problem.
+const NOT_REAL_TIME: &str = "the kernel refuses the guard real-time priority, as kernels built with CONFIG_RT_GROUP_SCHED \
+    do outside the root cgroup. It runs at nice -20, so on a node with no CPU to spare it can react later; a larger CPU \
+    request, or CPUWeight= under systemd, makes up for that";
+
+#[derive(PartialEq)]
+enum Priority {
+    RealTime,
+    Nice,
+    Ordinary,
+}
+
 /// Returns what could not be done. Call it on the guard thread after the others have started, or they would
 /// inherit its priority.
 pub fn harden() -> Option<String> {
+    let priority = raise_priority();
+    if priority == Priority::Nice {
+        tracing::warn!("{NOT_REAL_TIME}");
+    }
     let lacking = [
         (!lock_memory()).then_some("lock its memory (CAP_IPC_LOCK)"),
         (!hide_from_oom_killer()).then_some("set its oom_score_adj to -1000 (CAP_SYS_RESOURCE)"),
-        (!raise_priority()).then_some("raise its scheduling priority (CAP_SYS_NICE)"),
+        (priority == Priority::Ordinary).then_some("raise its scheduling priority (CAP_SYS_NICE)"),
     ];
     let lacking: Vec<_> = lacking.into_iter().flatten().collect();
     (!lacking.is_empty())
@@ -68,11 +84,16 @@ fn hide_from_oom_killer() -> bool {
 }
 
 /// The lowest real-time priority is ahead of every ordinary task, whatever the cgroups' weights.
-fn raise_priority() -> bool {
+fn raise_priority() -> Priority {
     let policy = ThreadSchedulePolicy::Realtime(RealtimeThreadSchedulePolicy::RoundRobin);
-    thread_priority::set_thread_priority_and_policy(thread_priority::thread_native_id(), ThreadPriority::Min, policy)
-        .is_ok()
-        || setpriority_process(None, -20).is_ok()
+    let thread = thread_priority::thread_native_id();
+    if thread_priority::set_thread_priority_and_policy(thread, ThreadPriority::Min, policy).is_ok() {
+        Priority::RealTime
+    } else if setpriority_process(None, -20).is_ok() {
+        Priority::Nice
+    } else {
+        Priority::Ordinary
+    }
 }
 
 /// The fastest that this machine's processes can take memory, which says how long it is safe to sleep. It differs a

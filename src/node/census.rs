@@ -15,14 +15,17 @@ pub struct MemoryFiles {
     pub usage: &'static str,
     limit: &'static str,
     unified: bool,
+    counts_huge_pages: bool,
 }
 
 impl MemoryFiles {
-    pub const UNIFIED: Self = Self { usage: "memory.current", limit: "memory.max", unified: true };
-    const V1: Self = Self { usage: "memory.usage_in_bytes", limit: "memory.limit_in_bytes", unified: false };
+    pub const UNIFIED: Self =
+        Self { usage: "memory.current", limit: "memory.max", unified: true, counts_huge_pages: false };
+    const V1: Self =
+        Self { usage: "memory.usage_in_bytes", limit: "memory.limit_in_bytes", unified: false, ..Self::UNIFIED };
 
     pub fn of(cgroups: &Cgroups) -> Self {
-        if cgroups.unified { Self::UNIFIED } else { Self::V1 }
+        if cgroups.unified { Self { counts_huge_pages: cgroups.counts_huge_pages, ..Self::UNIFIED } } else { Self::V1 }
     }
 
     /// With no `usage`, as at the root of cgroup v2, it is `anon + file`: kubelet's figure leaves out the kernel.
@@ -51,13 +54,15 @@ impl MemoryFiles {
             },
         );
         let (anon, inactive, active, shared) = (anon?, inactive?, active?, shared.unwrap_or(0));
+        let huge_pages = usage.filter(|_| self.counts_huge_pages).map_or(0, |usage| huge_page_bytes(usage, stat));
         let usage = usage.unwrap_or(anon + file?);
         // cgroup v1 does not tell reclaimable kernel memory from the rest, and has swap where v2 has that.
         let (resident, swap) =
             if self.unified { (usage - inactive - active - slab.unwrap_or(0), None) } else { (anon + shared, slab) };
         Some(MemoryUsage {
             working_set: (usage - inactive).max(0),
-            resident: resident.max(0),
+            resident: (resident - huge_pages).max(0),
+            huge_pages,
             active_cache: active,
             inactive_cache: inactive,
             shared,
@@ -74,8 +79,19 @@ impl MemoryFiles {
     pub(super) fn read(&self, reader: &mut Reader, cgroup: &Directory) -> Option<MemoryUsage> {
         let (usage, limit) = (reader.number_in(cgroup, self.usage)?, self.limit(reader, cgroup));
         let memory = self.parse(Some(usage), reader.text(&cgroup.file("memory.stat")?)?)?;
-        Some(MemoryUsage { limited: limit.map(|limit| Limited { used: memory.resident, limit }), ..memory })
+        Some(MemoryUsage {
+            limited: limit.map(|limit| Limited { used: memory.resident + memory.huge_pages, limit }),
+            ..memory
+        })
     }
+}
+
+/// Linux charges them from 6.7 and lists them from 6.13. In between, they are what no other line explains.
+fn huge_page_bytes(usage: i64, stat: &str) -> i64 {
+    const SMALLEST_BYTES: i64 = 2 << 20;
+    let [listed, others @ ..] = fields(stat, ["hugetlb", "anon", "file", "kernel", "sock", "swapcached"]);
+    listed
+        .unwrap_or_else(|| (usage - others.into_iter().flatten().sum::<i64>()).max(0) / SMALLEST_BYTES * SMALLEST_BYTES)
 }
 
 /// What each container of a pod uses, by its id. `directory` is the pod's. Files cannot be told apart.
@@ -129,5 +145,24 @@ impl Pass<'_> {
             memory.swap = reader.number_in(cgroup, "memory.swap.current").unwrap_or(0);
         }
         Some(memory)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn huge_pages_are_kubelets_to_count_and_take_nothing_from_the_node() {
+        const MIB: i64 = 1 << 20;
+        let stat = format!("anon {}\nfile 0\nkernel {MIB}\ninactive_file 0\nactive_file 0\n", 99 * MIB);
+        let read = |counts_huge_pages, more: &str| {
+            let files = MemoryFiles { counts_huge_pages, ..MemoryFiles::UNIFIED };
+            let memory = files.parse(Some(613 * MIB), &(stat.clone() + more)).unwrap();
+            [memory.working_set, memory.resident, memory.huge_pages].map(|bytes| bytes / MIB)
+        };
+        assert_eq!(read(true, &format!("hugetlb {}\n", 510 * MIB)), [613, 103, 510]);
+        assert_eq!(read(true, ""), [613, 101, 512]);
+        assert_eq!(read(false, ""), [613, 613, 0]);
     }
 }

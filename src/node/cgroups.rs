@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use super::Root;
@@ -13,6 +14,8 @@ pub const MOUNT: &str = "/sys/fs/cgroup";
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cgroups {
     pub unified: bool,
+    /// It is mounted with `memory_hugetlb_accounting`, as systemd does from 259.
+    pub counts_huge_pages: bool,
     /// The mounts of the two controllers, which are one on cgroup v2.
     pub memory: PathBuf,
     pub pids: PathBuf,
@@ -32,7 +35,7 @@ impl Cgroups {
         let tasks = |parent: &PathBuf| Reader::default().number_at(&pids.join(parent).join("pids.current"));
         let parent =
             candidates.filter(|parent| memory.join(parent).is_dir()).rev().max_by_key(|it| tasks(it) > Some(0));
-        Self { unified, memory, pids, parent }
+        Self { unified, counts_huge_pages: unified && counts_huge_pages(root), memory, pids, parent }
     }
 
     pub fn pods(&self) -> BTreeMap<PodId, PathBuf> {
@@ -49,6 +52,13 @@ impl Cgroups {
         }
         pods
     }
+}
+
+/// The cgroups' mount is among the first of what can be thousands.
+fn counts_huge_pages(root: &Root) -> bool {
+    let table = fs::File::open(root.join("/proc/1/mounts")).into_iter().flat_map(|file| BufReader::new(file).lines());
+    let cgroups = table.map_while(Result::ok).find(|line| line.split(' ').nth(2) == Some("cgroup2"));
+    cgroups.is_some_and(|line| line.contains("memory_hugetlb_accounting"))
 }
 
 /// The pods' parent under the cgroupfs driver and under systemd's.
@@ -136,6 +146,17 @@ mod tests {
         assert_eq!(pods_in(&["kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-poda_1.slice"], ""), ["a-1"]);
         assert_eq!(pods_in(&["my_k8s.slice/my_k8s-kubepods.slice/my_k8s-kubepods-poda_1.slice"], "/my-k8s"), ["a-1"]);
         assert_eq!(pods_in(&["custom/root/kubepods/poda-1", "kubepods/podstale"], "/custom/root"), ["a-1"]);
+    }
+
+    #[test]
+    fn huge_pages_count_only_under_that_mount_option() {
+        let node = tempfile::tempdir().unwrap();
+        fs::create_dir_all(node.path().join("proc/1")).unwrap();
+        for (options, expected) in [("rw,nsdelegate", false), ("rw,memory_hugetlb_accounting", true)] {
+            let table = format!("proc /proc proc rw 0 0\ncgroup2 /sys/fs/cgroup cgroup2 {options} 0 0\n");
+            fs::write(node.path().join("proc/1/mounts"), table).unwrap();
+            assert_eq!(counts_huge_pages(&Root::new(node.path())), expected);
+        }
     }
 
     #[test]

@@ -89,7 +89,12 @@ fn cgroup_usage(signal: Signal, usage: &CgroupUsage) -> Option<Usage> {
         return usage.tasks.map(|tasks| Usage { counted: tasks, real: tasks, limited: tasks, ..Usage::default() });
     }
     usage.memory.map(|memory| Usage {
-        counted: if signal.is_kubelets() { memory.working_set } else { memory.resident },
+        counted: match signal {
+            // The node's figure leaves huge pages out, and that of the pods' cgroup does not.
+            Signal::Memory => memory.working_set - memory.huge_pages,
+            _ if signal.is_kubelets() => memory.working_set,
+            _ => memory.resident,
+        },
         real: memory.resident,
         limited: memory.limited.map_or(0, |limited| limited.used),
         ..Usage::default()

@@ -111,19 +111,27 @@ impl<'a, R: Read> Reader<'a, R> {
         serde_json::from_value(entry)
     }
 
+    /// An editor or a terminal may have ended the last line, and added empty ones.
+    fn is_at_end(&mut self) -> bool {
+        let mut rest = self.source.by_ref().take(MAX_LINE_BYTES).bytes();
+        rest.all(|byte| byte.is_ok_and(|byte| byte == 0 || byte.is_ascii_whitespace()))
+    }
+
     pub fn next_entry(&mut self) -> anyhow::Result<Option<Entry>> {
         loop {
             let (length, name, number) = (self.read_line()?, self.name, self.number);
-            if length == MAX_LINE_BYTES {
+            if length == MAX_LINE_BYTES && !self.line.ends_with(b"\0") {
                 bail!("{name}:{number}: the line is longer than {}", text::bytes(MAX_LINE_BYTES as i64));
             }
             let text = text::decode(&self.line);
-            if length > 0 && text.trim().is_empty() {
+            // A crash can leave a file at its new length, with NULs where the last writes did not land.
+            let (text, is_padded) = (text.trim_end().trim_end_matches('\0'), text.contains('\0'));
+            if length > 0 && text.trim().is_empty() && !is_padded {
                 continue;
             }
-            return match self.parse(&text) {
+            return match self.parse(text) {
                 Ok(entry) => Ok(Some(entry)),
-                Err(error) if error.is_eof() && !self.line.ends_with(b"\n") => {
+                Err(error) if error.is_eof() && self.is_at_end() => {
                     self.is_cut_short = length > 0;
                     Ok(None)
                 }

@@ -120,3 +120,18 @@ fn beside_a_running_guard_only_what_it_is_stuck_with_is_undone() {
     assert_eq!(undo::undo_stuck(&node.target.root, &node.state()).restored.len(), 1);
     assert_eq!(node.brakes(), ["5242880", "70", "0", "0"]);
 }
+
+#[test]
+fn a_pod_that_cannot_be_shielded_is_named_and_keeps_no_other_from_it() {
+    let node = Node::new(10, 11);
+    node.write("denied/cri-containerd-work.scope/cgroup.procs", "20\n21");
+    node.write("proc/20/oom_score_adj", "1000");
+    node.write("proc/21/oom_score_adj/in-the-way", "");
+    let api = crate::model::PodRef { namespace: "kube-system".into(), name: "dns".into(), ..Default::default() };
+    let pod = Arc::new(Pod { api, ..Pod::clone(&node.target.pod) });
+    let denied = Target { pod, memory_cgroup: node.directory.path().join("denied"), ..node.target.clone() };
+    let mut shields = node.shields();
+    let error = shields.set(&[denied, node.target.clone()]).unwrap_err();
+    assert!(error.to_string().starts_with("kube-system/dns: "), "{error}");
+    assert_eq!(node.read(SCORE), "-997");
+}

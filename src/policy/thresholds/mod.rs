@@ -292,5 +292,12 @@ pub fn floor(resource: Resource, capacity: i64, floors: &Floors) -> (i64, &'stat
         Resource::Pids => (&floors.pids, "floors.pids", 0, PIDS_FLOOR),
     };
     let default = (base + scale(capacity, percent, 100)).min(most);
-    configured.as_ref().map_or((default, "the guard's default"), |amount| (amount.of(capacity), key))
+    match configured.as_ref().map(|amount| amount.of(capacity)) {
+        // Such a floor would always be breached, and every pod that grows would be stopped.
+        Some(level) if level >= capacity => {
+            (default, "the guard's default, since the configured floor is above capacity")
+        }
+        Some(level) => (level, key),
+        None => (default, "the guard's default"),
+    }
 }

@@ -66,3 +66,10 @@ fn the_default_floors_grow_with_the_node_up_to_a_bound() {
     let memory = |gib: i64| floor(Resource::Memory, gib << 30, &Floors::default()).0 / MIB;
     assert_eq!([2, 64, 1_024].map(memory), [116, 751, 2_048]);
 }
+
+#[test]
+fn a_floor_that_the_node_could_never_be_above_gives_way_to_the_default() {
+    let level = |bytes| floor(Resource::Memory, CAPACITY, &Floors { memory: bytes, ..Floors::default() }).0;
+    let configured = |bytes| level(Some(crate::model::Amount::Absolute(bytes)));
+    assert_eq!([CAPACITY - 1, CAPACITY].map(configured), [CAPACITY - 1, level(None)]);
+}
