@@ -16,6 +16,36 @@ die() {
   exit 2
 }
 
+need() {
+  local tool
+  for tool; do command -v "$tool" >/dev/null || die "$tool is not installed"; done
+}
+
+# machine ARCHITECTURE: its name for the kernel, Rust and RPM.
+machine() {
+  case $1 in
+    amd64) echo x86_64 ;;
+    arm64) echo aarch64 ;;
+    *) die "the architecture is amd64 or arm64, not $1" ;;
+  esac
+}
+
+# use_cross_compiler ARCHITECTURE
+use_cross_compiler() {
+  local machine
+  machine=$(machine "$1")
+  need "$machine-linux-gnu-gcc"
+  export "CARGO_TARGET_${machine^^}_UNKNOWN_LINUX_GNU_LINKER=$machine-linux-gnu-gcc"
+}
+
+# run BINARY ARGUMENTS...: under QEMU, if it is for another architecture.
+run() {
+  local machine
+  machine=$(machine "$(architecture "$1")")
+  [[ $machine == "$(uname -m)" ]] || { need "qemu-$machine-static" && set -- "qemu-$machine-static" "$@"; }
+  "$@"
+}
+
 # architecture BINARY: its name for Debian and OCI alike.
 architecture() {
   case $(LC_ALL=C readelf -h "$1") in
@@ -40,10 +70,10 @@ stage() {
   install -D -m 755 "$1" "$program"
   ln -s evictguard "$2/bin/kubectl-evictguard"
   mkdir -p "$share"/{man/man1,bash-completion/completions,zsh/site-functions,fish/vendor_completions.d}
-  "$program" man | gzip -9n >"$share/man/man1/evictguard.1.gz"
-  "$program" completions bash >"$share/bash-completion/completions/evictguard"
-  "$program" completions zsh >"$share/zsh/site-functions/_evictguard"
-  "$program" completions fish >"$share/fish/vendor_completions.d/evictguard.fish"
+  run "$program" man | gzip -9n >"$share/man/man1/evictguard.1.gz"
+  run "$program" completions bash >"$share/bash-completion/completions/evictguard"
+  run "$program" completions zsh >"$share/zsh/site-functions/_evictguard"
+  run "$program" completions fish >"$share/fish/vendor_completions.d/evictguard.fish"
   install -D -m 644 "$ROOT/LICENSE" "$share/doc/evictguard/copyright"
 }
 

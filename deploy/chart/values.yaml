@@ -1,7 +1,7 @@
 # report, evict or enforce. Privileges and RBAC grow with it: see docs/security.md.
 mode: report
 
-# No image is published. docs/install.md says how to build and push one.
+# docs/install.md says how to build and push the image.
 image:
   repository: localhost/evictguard
   tag: "" # the chart's appVersion
@@ -29,6 +29,15 @@ podMonitor:
   interval: 15s
   labels: {}
 
+# The alert rules and the Grafana dashboard. They cover every release, so enable them in only one.
+prometheusRule:
+  enabled: false
+  labels: {}
+dashboard:
+  enabled: false
+  namespace: "" # the release's
+  labels: {} # grafana_dashboard: "1"
+
 recordings:
   # A directory on the node. A purge empties it, so its name must contain "evictguard".
   hostPath: /var/lib/evictguard
@@ -45,7 +54,7 @@ admissionPolicy:
   # Confines evictions too. The API server then looks at every pod of a namespace for each eviction in it.
   evictions: true
 
-# A Job that takes the guard's taint off every node on a change to `report`, and its annotations too on uninstall.
+# A Job that takes this release's taints and annotations off the nodes when its guards no longer may.
 untaint:
   enabled: true
   # Not every taint, or the Job could be placed on a dead node.
@@ -64,14 +73,26 @@ resources:
   requests: {cpu: 50m, memory: 32Mi}
 
 priorityClassName: system-node-critical
+# A quota that admits that class, as GKE requires. `auto` makes one outside kube-system. Or true, or false.
+resourceQuota: auto
 nodeSelector:
   kubernetes.io/os: linux
 affinity: {}
 tolerations:
   - operator: Exists
 maxUnavailable: 10%
+# The DaemonSet's whole strategy, such as {type: OnDelete}. It wins over maxUnavailable.
+updateStrategy: {}
 podLabels: {}
 podAnnotations: {}
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+# Set one to None if the runtime says that / or /run "is not a shared or slave mount": see docs/install.md.
+mountPropagation:
+  root: HostToContainer
+  run: HostToContainer
 
 # Merged over the guard's own security context.
 securityContext: {}

@@ -25,7 +25,6 @@ imagePullPolicy: {{ .pullPolicy }}
 hostNetwork: true
 dnsPolicy: Default
 enableServiceLinks: false
-priorityClassName: {{ .Values.priorityClassName | quote }}
 {{- with .Values.imagePullSecrets }}
 imagePullSecrets: {{- toYaml . | nindent 2 }}
 {{- end }}
@@ -55,7 +54,7 @@ imagePullSecrets: {{- toYaml . | nindent 2 }}
 {{/* What the guard's containers share: their view of the node, and their privileges on it. */}}
 {{- define "evictguard.onNode" -}}
 {{- $enforce := eq .Values.mode "enforce" -}}
-{{- $capabilities := list "DAC_READ_SEARCH" "IPC_LOCK" "SYS_NICE" "SYS_PTRACE" "SYS_RESOURCE" -}}
+{{- $capabilities := list "CHECKPOINT_RESTORE" "DAC_READ_SEARCH" "IPC_LOCK" "SYS_NICE" "SYS_PTRACE" "SYS_RESOURCE" -}}
 {{- if $enforce }}{{ $capabilities = concat $capabilities (list "DAC_OVERRIDE" "KILL") }}{{ end -}}
 {{- /* The runtimes' default AppArmor and SELinux profiles hide other processes, and stop signals to them. */ -}}
 {{- $context := dict
@@ -75,21 +74,33 @@ env:
     valueFrom: {fieldRef: {fieldPath: status.hostIP}}
   - {name: EVICTGUARD_HOST_ROOT, value: /host}
   - {name: EVICTGUARD_STATE_DIR, value: /run/evictguard}
+  {{- with .Values.extraEnv }}{{ toYaml . | nindent 2 }}{{ end }}
 resources: {{- toYaml .Values.resources | nindent 2 }}
 securityContext: {{- toYaml (mergeOverwrite $context (.Values.securityContext | default dict)) | nindent 2 }}
 terminationMessagePolicy: FallbackToLogsOnError
 volumeMounts:
-  - {name: config, mountPath: /etc/evictguard, readOnly: true}
+  - {name: config-file, mountPath: /etc/evictguard, readOnly: true}
   # readOnly does not reach the mounts beneath, so those that control the node are listed too.
-  - {name: root, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
-  - {name: run, mountPath: /host/run, readOnly: true, mountPropagation: HostToContainer}
+  - {name: root, mountPath: /host, readOnly: true, mountPropagation: {{ (.Values.mountPropagation).root | default "HostToContainer" }}}
+  - {name: run, mountPath: /host/run, readOnly: true, mountPropagation: {{ (.Values.mountPropagation).run | default "HostToContainer" }}}
   - {name: proc, mountPath: /host/proc, readOnly: {{ not $enforce }}}
   - {name: sys, mountPath: /host/sys, readOnly: true}
   - {name: cgroup, mountPath: /host/sys/fs/cgroup, readOnly: {{ not $enforce }}}
+  {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 2 }}{{ end }}
+{{- end }}
+
+{{/* Takes a value that is true, false or auto, and what auto means. `--reuse-values` leaves newer values unset. */}}
+{{- define "evictguard.isOn" -}}
+{{- if kindIs "bool" (first .) | ternary (first .) (last .) }}true{{ end }}
+{{- end }}
+
+{{- define "evictguard.needsQuota" -}}
+{{- $default := and (ne .Release.Namespace "kube-system") (hasPrefix "system-" .Values.priorityClassName) -}}
+{{- include "evictguard.isOn" (list .Values.resourceQuota $default) }}
 {{- end }}
 
 {{- define "evictguard.promotes" -}}
-{{- if and (not .Values.purge) (eq (toString .Values.promote) "auto" | ternary (ne .Values.mode "report") (eq (toString .Values.promote) "true")) }}true{{ end }}
+{{- if not .Values.purge }}{{ include "evictguard.isOn" (list .Values.promote (ne .Values.mode "report")) }}{{ end }}
 {{- end }}
 
 {{- /* The version of the API for the promote policy. Empty if it is not wanted, or the server has none. */ -}}

@@ -3,27 +3,32 @@
 {{- if not (contains "$(HOST_IP)" $address | or (has $address (list "0.0.0.0" "[::]"))) -}}
 {{- $_ := set $probe "host" (trimAll "[]" $address) -}}
 {{- end -}}
+{{- $strategy := .Values.updateStrategy | default (dict "rollingUpdate" (dict "maxUnavailable" .Values.maxUnavailable)) -}}
+{{- if not (has (dig "rollingUpdate" "maxSurge" 0 $strategy | toString) (list "0" "0%")) -}}
+{{- fail "remove updateStrategy.rollingUpdate.maxSurge: a node's second guard would wait for the first one's port and lock" -}}
+{{- end -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: {{ include "evictguard.name" . }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "evictguard.labels" . | nindent 4 }}
+    evictguard/mode: {{ .Values.mode }}
 spec:
   selector:
     matchLabels: {{- include "evictguard.selector" . | nindent 6 }}
-  updateStrategy:
-    rollingUpdate: {maxUnavailable: {{ .Values.maxUnavailable | toJson }}}
+  updateStrategy: {{- toYaml $strategy | nindent 4 }}
   template:
     metadata:
       labels:
         {{- toYaml (merge (include "evictguard.labels" . | fromYaml) (.Values.podLabels | default dict)) | nindent 8 }}
       annotations:
-        # A new config rolls the pods, so that a bad one stops the rollout.
-        evictguard/config-checksum: {{ include "evictguard.config" . | sha256sum | quote }}
+        # Each pod has its own copy of the config file, so a new one spreads no faster than the rollout.
+        evictguard/config: | {{- include "evictguard.config" . | nindent 10 }}
         {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       {{- include "evictguard.podBasics" . | nindent 6 }}
+      priorityClassName: {{ .Values.priorityClassName | quote }}
       hostPID: true
       serviceAccountName: {{ include "evictguard.name" . }}
       terminationGracePeriodSeconds: 15
@@ -68,7 +73,10 @@ spec:
             - {name: recordings, mountPath: /var/lib/evictguard}
             {{- end }}
       volumes:
-        - {name: config, configMap: {name: {{ include "evictguard.name" . }}}}
+        - name: config-file
+          downwardAPI:
+            items:
+              - {path: config.yaml, fieldRef: {fieldPath: "metadata.annotations['evictguard/config']"}}
         - {name: root, hostPath: {path: /}}
         - {name: run, hostPath: {path: /run}}
         - {name: proc, hostPath: {path: /proc}}
@@ -84,3 +92,4 @@ spec:
         {{- if .Values.purge }}
         - {name: scratch, emptyDir: {}}
         {{- end }}
+        {{- with .Values.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}

@@ -8,20 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: evictguard
     app.kubernetes.io/instance: "evictguard"
-    app.kubernetes.io/version: "0.1.0"
----
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: evictguard
-  namespace: "kube-system"
-  labels:
-    app.kubernetes.io/name: evictguard
-    app.kubernetes.io/instance: "evictguard"
-    app.kubernetes.io/version: "0.1.0"
-data:
-  config.yaml: |
-    # Every key is optional: see docs/configuration.md.
+    app.kubernetes.io/version: "0.2.0"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -30,7 +17,7 @@ metadata:
   labels:
     app.kubernetes.io/name: evictguard
     app.kubernetes.io/instance: "evictguard"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
@@ -49,7 +36,7 @@ metadata:
   labels:
     app.kubernetes.io/name: evictguard
     app.kubernetes.io/instance: "evictguard"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: evictguard}
 subjects:
   - {kind: ServiceAccount, name: evictguard, namespace: "kube-system"}
@@ -62,23 +49,26 @@ metadata:
   labels:
     app.kubernetes.io/name: evictguard
     app.kubernetes.io/instance: "evictguard"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
+    evictguard/mode: enforce
 spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: evictguard
       app.kubernetes.io/instance: "evictguard"
   updateStrategy:
-    rollingUpdate: {maxUnavailable: "10%"}
+    rollingUpdate:
+      maxUnavailable: 10%
   template:
     metadata:
       labels:
         app.kubernetes.io/instance: evictguard
         app.kubernetes.io/name: evictguard
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
       annotations:
-        # A new config rolls the pods, so that a bad one stops the rollout.
-        evictguard/config-checksum: "c0f69f2ace83fc7ae60b63f2283abbf80219e4a675ace4a892fe6ba0fe2ed059"
+        # Each pod has its own copy of the config file, so a new one spreads no faster than the rollout.
+        evictguard/config: |
+          # Every key is optional: see docs/configuration.md.
     spec:
       hostNetwork: true
       dnsPolicy: Default
@@ -116,7 +106,7 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 10
             failureThreshold: 6
-          image: "localhost/evictguard:0.1.0"
+          image: "localhost/evictguard:0.2.0"
           imagePullPolicy: IfNotPresent
           env:
             - name: NODE_NAME
@@ -135,6 +125,7 @@ spec:
               type: Unconfined
             capabilities:
               add:
+              - CHECKPOINT_RESTORE
               - DAC_READ_SEARCH
               - IPC_LOCK
               - SYS_NICE
@@ -152,7 +143,7 @@ spec:
               type: RuntimeDefault
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
-            - {name: config, mountPath: /etc/evictguard, readOnly: true}
+            - {name: config-file, mountPath: /etc/evictguard, readOnly: true}
             # readOnly does not reach the mounts beneath, so those that control the node are listed too.
             - {name: root, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
             - {name: run, mountPath: /host/run, readOnly: true, mountPropagation: HostToContainer}
@@ -162,7 +153,10 @@ spec:
             - {name: state, mountPath: /run/evictguard}
             - {name: recordings, mountPath: /var/lib/evictguard}
       volumes:
-        - {name: config, configMap: {name: evictguard}}
+        - name: config-file
+          downwardAPI:
+            items:
+              - {path: config.yaml, fieldRef: {fieldPath: "metadata.annotations['evictguard/config']"}}
         - {name: root, hostPath: {path: /}}
         - {name: run, hostPath: {path: /run}}
         - {name: proc, hostPath: {path: /proc}}
@@ -179,7 +173,7 @@ metadata:
   labels:
     app.kubernetes.io/name: evictguard
     app.kubernetes.io/instance: "evictguard"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -230,7 +224,7 @@ metadata:
   labels:
     app.kubernetes.io/name: evictguard
     app.kubernetes.io/instance: "evictguard"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -279,7 +273,7 @@ metadata:
   labels:
     app.kubernetes.io/name: evictguard
     app.kubernetes.io/instance: "evictguard"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   paramKind: {apiVersion: v1, kind: Pod}
@@ -311,7 +305,7 @@ metadata:
   labels:
     app.kubernetes.io/name: evictguard
     app.kubernetes.io/instance: "evictguard"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: evictguard-nodes
   validationActions: [Deny]
@@ -323,7 +317,7 @@ metadata:
   labels:
     app.kubernetes.io/name: evictguard
     app.kubernetes.io/instance: "evictguard"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: evictguard-pods
   validationActions: [Deny]
@@ -335,7 +329,7 @@ metadata:
   labels:
     app.kubernetes.io/name: evictguard
     app.kubernetes.io/instance: "evictguard"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: evictguard-evictions
   validationActions: [Deny]

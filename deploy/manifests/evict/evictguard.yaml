@@ -8,20 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: evictguard
     app.kubernetes.io/instance: "evictguard"
-    app.kubernetes.io/version: "0.1.0"
----
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: evictguard
-  namespace: "kube-system"
-  labels:
-    app.kubernetes.io/name: evictguard
-    app.kubernetes.io/instance: "evictguard"
-    app.kubernetes.io/version: "0.1.0"
-data:
-  config.yaml: |
-    # Every key is optional: see docs/configuration.md.
+    app.kubernetes.io/version: "0.2.0"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -30,7 +17,7 @@ metadata:
   labels:
     app.kubernetes.io/name: evictguard
     app.kubernetes.io/instance: "evictguard"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
@@ -47,7 +34,7 @@ metadata:
   labels:
     app.kubernetes.io/name: evictguard
     app.kubernetes.io/instance: "evictguard"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: evictguard}
 subjects:
   - {kind: ServiceAccount, name: evictguard, namespace: "kube-system"}
@@ -60,23 +47,26 @@ metadata:
   labels:
     app.kubernetes.io/name: evictguard
     app.kubernetes.io/instance: "evictguard"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
+    evictguard/mode: evict
 spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: evictguard
       app.kubernetes.io/instance: "evictguard"
   updateStrategy:
-    rollingUpdate: {maxUnavailable: "10%"}
+    rollingUpdate:
+      maxUnavailable: 10%
   template:
     metadata:
       labels:
         app.kubernetes.io/instance: evictguard
         app.kubernetes.io/name: evictguard
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
       annotations:
-        # A new config rolls the pods, so that a bad one stops the rollout.
-        evictguard/config-checksum: "c0f69f2ace83fc7ae60b63f2283abbf80219e4a675ace4a892fe6ba0fe2ed059"
+        # Each pod has its own copy of the config file, so a new one spreads no faster than the rollout.
+        evictguard/config: |
+          # Every key is optional: see docs/configuration.md.
     spec:
       hostNetwork: true
       dnsPolicy: Default
@@ -114,7 +104,7 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 10
             failureThreshold: 6
-          image: "localhost/evictguard:0.1.0"
+          image: "localhost/evictguard:0.2.0"
           imagePullPolicy: IfNotPresent
           env:
             - name: NODE_NAME
@@ -133,6 +123,7 @@ spec:
               type: Unconfined
             capabilities:
               add:
+              - CHECKPOINT_RESTORE
               - DAC_READ_SEARCH
               - IPC_LOCK
               - SYS_NICE
@@ -148,7 +139,7 @@ spec:
               type: RuntimeDefault
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
-            - {name: config, mountPath: /etc/evictguard, readOnly: true}
+            - {name: config-file, mountPath: /etc/evictguard, readOnly: true}
             # readOnly does not reach the mounts beneath, so those that control the node are listed too.
             - {name: root, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
             - {name: run, mountPath: /host/run, readOnly: true, mountPropagation: HostToContainer}
@@ -158,7 +149,10 @@ spec:
             - {name: state, mountPath: /run/evictguard}
             - {name: recordings, mountPath: /var/lib/evictguard}
       volumes:
-        - {name: config, configMap: {name: evictguard}}
+        - name: config-file
+          downwardAPI:
+            items:
+              - {path: config.yaml, fieldRef: {fieldPath: "metadata.annotations['evictguard/config']"}}
         - {name: root, hostPath: {path: /}}
         - {name: run, hostPath: {path: /run}}
         - {name: proc, hostPath: {path: /proc}}
@@ -175,7 +169,7 @@ metadata:
   labels:
     app.kubernetes.io/name: evictguard
     app.kubernetes.io/instance: "evictguard"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -226,7 +220,7 @@ metadata:
   labels:
     app.kubernetes.io/name: evictguard
     app.kubernetes.io/instance: "evictguard"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -275,7 +269,7 @@ metadata:
   labels:
     app.kubernetes.io/name: evictguard
     app.kubernetes.io/instance: "evictguard"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   paramKind: {apiVersion: v1, kind: Pod}
@@ -307,7 +301,7 @@ metadata:
   labels:
     app.kubernetes.io/name: evictguard
     app.kubernetes.io/instance: "evictguard"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: evictguard-nodes
   validationActions: [Deny]
@@ -319,7 +313,7 @@ metadata:
   labels:
     app.kubernetes.io/name: evictguard
     app.kubernetes.io/instance: "evictguard"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: evictguard-pods
   validationActions: [Deny]
@@ -331,7 +325,7 @@ metadata:
   labels:
     app.kubernetes.io/name: evictguard
     app.kubernetes.io/instance: "evictguard"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: evictguard-evictions
   validationActions: [Deny]
