@@ -14,7 +14,7 @@ pub fn all() -> Vec<Scenario> {
     vec![installing("helm", helm), installing("deb", deb)]
 }
 
-fn upgrade(mode: &str) -> String {
+pub fn upgrade(mode: &str) -> String {
     let values =
         format!("mode={mode},image.repository=lab.local/evictguard,image.tag=1,apiServer=https://192.0.2.1:6443");
     format!("helm upgrade --install evictguard deploy/chart -n kube-system --set {values} --wait --timeout 120s")
@@ -56,6 +56,10 @@ fn helm(t: &mut Trial) -> Result<()> {
     install_chart(t, "enforce")?;
     leave_during_hold(t, "helm uninstall evictguard -n kube-system --wait --timeout 120s")?;
     t.forget("evictguard");
+    expect_nothing_left(t)
+}
+
+pub fn expect_nothing_left(t: &mut Trial) -> Result<()> {
     let kinds =
         "all,sa,cm,clusterroles,clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings";
     let left = || {

@@ -12,6 +12,7 @@ mod parity;
 mod reaction;
 mod restraint;
 mod soak;
+mod upgrades;
 mod usual;
 mod victims;
 mod volumes;
@@ -98,7 +99,7 @@ fn groups() -> Vec<(&'static str, Vec<Scenario>)> {
         ("parity", parity::all()),
         ("nodes", nodes::all()),
         ("cluster", cluster::all()),
-        ("install", install::all()),
+        ("install", [install::all(), upgrades::all()].concat()),
         ("fleet", fleet::all()),
         ("costs", [reaction::all(), costs::all()].concat()),
         ("steadiness", soak::all()),

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::usual::{disk_fill, memory_burst};
 use super::{Scenario, scenario};
 use crate::lab::{sleep_s, within};
 use crate::pods::{culprit, pod, shell};
@@ -16,6 +17,7 @@ pub fn all() -> Vec<Scenario> {
         }),
         scenario("volume-written-by-host", written_by_host),
         scenario("volume-writer-returns", writer_returns),
+        Scenario { spoils_node: true, ..scenario("volume-hangs", hangs) },
     ]
 }
 
@@ -37,6 +39,33 @@ fn written_by_host(t: &mut Trial) -> Result<()> {
     t.lab.node("for n in $(seq 110); do head -c 4M /dev/zero >/ballast/volume/$n; sleep 0.1; done")?;
     t.expect_log("the cause is outside the pods")?;
     t.expect_no_log("PressureVictim")
+}
+
+/// A FUSE mount with no server never answers. One lies where a network volume would, one inside an `emptyDir`, and one
+/// inside a `hostPath` that is being written to.
+fn hangs(t: &mut Trial) -> Result<()> {
+    t.start([pod("tenant", ""), pod("writer", "disk:1:60").local_volume()])?;
+    let uid = t.lab.kubectl("get pod tenant -o jsonpath={.metadata.uid}")?;
+    let volumes = format!("/var/lib/kubelet/pods/{uid}/volumes");
+    let points = format!(
+        "{volumes}/kubernetes.io~csi/data/mount {volumes}/kubernetes.io~empty-dir/scratch/in /ballast/volume/in"
+    );
+    let mount =
+        "exec {fd}<>/dev/fuse; mount -i -t fuse -o fd=$fd,rootmode=40000,user_id=0,group_id=0,allow_other none $point";
+    t.lab.write(
+        "/root/hang",
+        format!("#!/bin/bash\nfor point in {points}; do mkdir -p $point; {mount}; done; exec sleep 1h"),
+    )?;
+    t.lab.node("modprobe fuse && systemd-run -q -u hang /root/hang && sleep 3")?;
+    let hung = t.lab.node_number(&format!(
+        "for point in {points}; do timeout -s KILL 1 ls $point || echo $?; done | grep -c 137"
+    ))?;
+    t.expect(hung == 3.0, format!("only {hung} of the mounts hang"));
+    for play in [disk_fill, memory_burst] {
+        play(t)?;
+        t.forget("culprit");
+    }
+    t.expect_no_log("the cause is outside the pods")
 }
 
 /// The cluster has one node, so every replacement lands on it.
