@@ -57,7 +57,7 @@ fn render_subcommands(parent: &Command, page: &mut Vec<u8>) -> anyhow::Result<()
         Roff::new().control("SS", [command.get_bin_name().unwrap_or_default()]).to_writer(page)?;
         // What would be a section on the subcommand's own page is a paragraph here.
         for line in String::from_utf8(body)?.lines() {
-            page.extend(if line.starts_with(".SH") { ".PP" } else { line }.bytes().chain([b'\n']));
+            page.extend(if line.starts_with(".SH") { ".PP" } else { line }.bytes().chain(*b"\n"));
         }
     }
     Ok(())

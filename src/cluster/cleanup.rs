@@ -19,7 +19,7 @@ pub(super) async fn on_each(
         let failure = remove(node).await.err().filter(|it| it.verdict() != Verdict::Gone);
         failure.map(|failure| format!("{node}: {failure}"))
     };
-    let removals = stream::iter(nodes).map(|node| failure(node)).buffer_unordered(WRITES_AT_ONCE);
+    let removals = stream::iter(nodes).map(failure).buffer_unordered(WRITES_AT_ONCE);
     let failures: Vec<_> = removals.filter_map(std::future::ready).collect().await;
     match failures.first() {
         Some(first) => bail!("{what} still on {} of {} nodes; {first}", failures.len(), nodes.len()),

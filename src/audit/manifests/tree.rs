@@ -34,7 +34,7 @@ impl Tree {
         match path.file_name().and_then(OsStr::to_str) {
             _ if path.is_dir() => tree.add(path)?,
             Some(name) if name == "Chart.yaml" || KUSTOMIZATIONS.contains(&name) => {
-                tree.add(path.parent().filter(|parent| *parent != "").unwrap_or(Path::new(".")))?;
+                tree.add(path.parent().filter(|parent| !parent.is_empty()).unwrap_or(Path::new(".")))?;
             }
             _ => tree.files.push(path.into()),
         }
