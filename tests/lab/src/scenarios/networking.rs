@@ -37,9 +37,11 @@ fn measured(t: &mut Trial, load: fn(&mut Trial) -> Result<()>) -> Result<()> {
     let began_ms = t.lab.unix_ms()?;
     sleep_s(CALM_S);
     let calm_until_ms = t.lab.unix_ms()?;
+    routine(t)?;
+    let loaded_from_ms = t.lab.unix_ms()?;
     load(t)?;
     sleep_s(TIMEOUT_S);
-    let (calm, loaded) = (queries(t.lab, began_ms..calm_until_ms)?, queries(t.lab, calm_until_ms..f64::INFINITY)?);
+    let (calm, loaded) = (queries(t.lab, began_ms..calm_until_ms)?, queries(t.lab, loaded_from_ms..f64::INFINITY)?);
     let is_lost = |(name, fate): &(String, String)| PODS.iter().any(|it| name.starts_with(it)) && fate != "ok";
     let lost_pods: Vec<_> = t.fates()?.into_iter().filter(is_lost).map(|(name, _)| name).collect();
     t.notes.extend([
@@ -47,10 +49,20 @@ fn measured(t: &mut Trial, load: fn(&mut Trial) -> Result<()>) -> Result<()> {
         ("queries_lost".into(), loaded.lost.into()),
         ("slowest_ms".into(), loaded.slowest_ms.into()),
         ("calm_slowest_ms".into(), calm.slowest_ms.into()),
+        ("routine_slowest_ms".into(), queries(t.lab, calm_until_ms..loaded_from_ms)?.slowest_ms.into()),
     ]);
     t.expect(lost_pods.is_empty(), format!("lost {}", lost_pods.join(", ")));
     t.expect(loaded.lost == 0 && loaded.answered > 0, "queries were lost");
     t.expect(loaded.slowest_ms <= SLOWEST_TIMES_CALM * calm.slowest_ms, "a query was slow");
+    Ok(())
+}
+
+/// Starts and removes a harmless pod, which shows what a query can take on this node with no pressure at all.
+fn routine(t: &mut Trial) -> Result<()> {
+    t.start([pod("routine", "memory:100:50")])?;
+    t.forget("routine");
+    t.lab.kubectl("delete pod routine")?;
+    sleep_s(2.0);
     Ok(())
 }
 
