@@ -56,7 +56,8 @@ fn parse(source: impl Read, name: &str) -> Result<()> {
     let source = decoder.encoding(Some(encoding_rs::UTF_8)).bom_override(true).build(source);
     let mut text = BufReader::with_capacity(BUFFER_BYTES, Text { source, has_braces: false, fault: None });
     let result = if is_long_json(text.fill_buf().unwrap_or_default()) {
-        let mut documents = serde_json::Deserializer::from_reader(&mut text).into_iter::<Document>();
+        // It reads byte by byte, which is fast only from a buffer that it owns.
+        let mut documents = serde_json::Deserializer::from_reader(BufReader::new(&mut text)).into_iter::<Document>();
         documents.try_for_each(|it| it.map(drop)).map_err(|error| anyhow!("{name}: not valid JSON: {error}"))
     } else {
         // The length of each object is limited instead.

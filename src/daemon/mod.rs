@@ -74,6 +74,7 @@ pub fn run(flags: Flags, root: Root, state_dir: StateDir, record: Option<PathBuf
 
     let Some(lock) = wait_for_lock(&shared, &inbox) else { return Ok(()) };
     tracing::info!("evictguard {} starts in {} mode", env!("CARGO_PKG_VERSION"), config.mode);
+    network.serve_status();
     housekeeping::start(shared.clone(), flags, config_stamp, chores_inbox, circumstances)?;
     let hands = Hands::new(shared.clone(), lock, network, chores)?;
     Guard::new(shared, config, hands, record, fill_bytes_per_s)?.run(&inbox);

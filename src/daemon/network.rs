@@ -20,6 +20,7 @@ use crate::kubelet::Settings;
 use crate::model::{Happening, Notice};
 use crate::report::{http, socket};
 
+const SOCKET_PATIENCE: Duration = Duration::from_secs(1);
 const STOP_PATIENCE: Duration = Duration::from_secs(3);
 
 /// What the housekeeper has found out.
@@ -40,11 +41,20 @@ impl Circumstances {
 pub struct Network {
     requests: queue::UnboundedSender<Request>,
     reports: queue::Sender<Notice>,
+    /// Takes a sender to drop once the status socket has been tried.
+    status: queue::UnboundedSender<mpsc::Sender<()>>,
     /// Closes when the thread has ended.
     ended: mpsc::Receiver<()>,
 }
 
 impl Network {
+    /// Call it with the lock. It returns when `status` can connect, so that this is so once systemd hears of the start.
+    pub fn serve_status(&self) {
+        let (tried, done) = mpsc::channel();
+        self.status.send(tried).ok();
+        done.recv_timeout(SOCKET_PATIENCE).ok();
+    }
+
     pub fn ask(&self, request: Request) {
         self.requests.send(request).ok();
     }
@@ -59,7 +69,7 @@ impl Network {
 
     /// Gives the thread a moment to take the taint off and send the last Events.
     pub fn stop(self) {
-        drop((self.requests, self.reports));
+        drop((self.requests, self.reports, self.status));
         self.ended.recv_timeout(STOP_PATIENCE).ok();
     }
 }
@@ -77,6 +87,7 @@ pub fn start(
     };
     let (requests, requests_inbox) = queue::unbounded_channel();
     let (reports, reports_inbox) = queue::channel(32);
+    let (status, mut status_inbox) = queue::unbounded_channel();
     let (running, ended) = mpsc::channel();
     spawn("network", 2048, move || {
         LocalSet::new().block_on(&runtime, async {
@@ -93,8 +104,10 @@ pub fn start(
             spawn_local(feed_watchdog(shared.clone()));
             spawn_local(serve_http(shared.clone(), circumstances.borrow().config.listen));
             let mut circumstances = circumstances;
+            if let Some(tried) = status_inbox.recv().await {
+                spawn_local(serve_status(shared.clone(), tried));
+            }
             if circumstances.wait_for(|it| it.searched).await.is_ok() {
-                spawn_local(serve_status(shared.clone()));
                 api::serve(&shared, circumstances, requests_inbox, reports_inbox).await;
                 std::fs::remove_file(shared.state_dir.join(socket::FILE_NAME)).ok();
             }
@@ -102,7 +115,7 @@ pub fn start(
         drop::<mpsc::Sender<()>>(running);
         runtime.shutdown_background();
     })?;
-    Ok(Network { requests, reports, ended })
+    Ok(Network { requests, reports, status, ended })
 }
 
 /// It follows the guard thread, so systemd restarts a guard that is stuck while its servers still answer.
@@ -135,13 +148,15 @@ async fn serve_http(shared: Shared, address: std::net::SocketAddr) {
     http::serve(listener, shared.board).await;
 }
 
-async fn serve_status(shared: Shared) {
+async fn serve_status(shared: Shared, tried: mpsc::Sender<()>) {
     let path = shared.state_dir.join(socket::FILE_NAME);
     std::fs::remove_file(&path).ok();
-    let mut told = false;
+    let (mut told, mut tried) = (false, Some(tried));
     // A full `/run` may have room later.
     let listener = loop {
-        match UnixListener::bind(&path) {
+        let bound = UnixListener::bind(&path);
+        drop(tried.take());
+        match bound {
             Ok(listener) => break listener,
             Err(error) if !told => {
                 shared.outbox.problem("status", Some(format!("cannot serve `status` on {}: {error}", path.display())))

@@ -22,7 +22,7 @@ fn helm(t: &mut Trial) -> Result<()> {
     load_image(t)?;
     t.lab.local("tests/lab/lab node ctr -n k8s.io images import - <$(ls $(tests/lab/released)/*-image.tar)")?;
     let install =
-        upgrade("enforce").replace("deploy/chart", "$(tests/lab/released)/deploy/chart").replace("tag=1", "tag=0");
+        upgrade("enforce").replace("deploy/chart", "$(tests/lab/released)/deploy/chart").replace("tag=1", "tag=0.1.0");
     let values = format!("recordings.hostPath=/var/lib/evictguard,config.disabledRungs={{{DISABLED_RUNGS}}}");
     let roll_out =
         |command: &str| format!("{command} && kubectl -n kube-system rollout status ds/evictguard --timeout 90s");
