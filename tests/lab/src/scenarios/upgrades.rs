@@ -67,7 +67,7 @@ fn across_upgrade(t: &mut Trial, command: &str) -> Result<()> {
     t.forget("culprit");
     let recordings = t.lab.node("ls /var/lib/evictguard/*.jsonl")?;
 
-    let leak = culprit("sleep:3 until:100:330 memory:3:4000");
+    let leak = culprit("sleep:3 until:100:240 memory:3:4000");
     t.create(&[leak.budget(), leak.0])?;
     t.forget("evictguard");
     t.when_held("true")?;
