@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 /// A script that notes each run in `runs`, and a kubeconfig's user for it.
 fn plugin(directory: &Path, body: &str) -> Value {
     let (program, runs) = (directory.join("plugin"), directory.join("runs"));
-    fs::write(&program, format!("#!/bin/sh\ncat /proc/self/oom_score_adj >>{}\n{body}\n", runs.display())).unwrap();
+    fs::write(&program, format!("#!/bin/sh\necho >>{}\n{body}\n", runs.display())).unwrap();
     fs::write(&runs, "").unwrap();
     fs::set_permissions(&runs, fs::Permissions::from_mode(0o666)).unwrap();
     let exec = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "/bin/sh", "args": [program]});
@@ -28,9 +28,8 @@ fn prints(status: Value) -> String {
     format!("cat <<'END'\n{}\nEND", json!({"kind": "ExecCredential", "status": status}))
 }
 
-/// The plugin's OOM score in each run.
-fn runs(directory: &Path) -> Vec<i32> {
-    fs::read_to_string(directory.join("runs")).unwrap().lines().map(|score| score.parse().unwrap()).collect()
+fn runs(directory: &Path) -> usize {
+    fs::read_to_string(directory.join("runs")).unwrap().lines().count()
 }
 
 /// For a server that closes every connection.
@@ -53,7 +52,7 @@ fn an_outage_runs_a_plugin_again_only_when_its_token_has_expired() {
         let directory = tempfile::tempdir().unwrap();
         let user = plugin(directory.path(), &prints(json!({"token": "t", "expirationTimestamp": expiry})));
         let cluster = connect(&kubeconfig(directory.path(), user));
-        assert!(runs(directory.path()).is_empty(), "nothing has needed it yet");
+        assert!(runs(directory.path()) == 0, "nothing has needed it yet");
         cluster::block_on(async {
             let (began, mut asked_after_s) = (Instant::now(), 0);
             while asked_after_s < 15 {
@@ -62,7 +61,7 @@ fn an_outage_runs_a_plugin_again_only_when_its_token_has_expired() {
                 assert!(cluster::is_transient(&error), "{error}");
                 tokio::time::sleep(Duration::from_millis(200)).await;
             }
-            Ok((runs(directory.path()).len(), 1 + began.elapsed().as_secs() as usize / 10))
+            Ok((runs(directory.path()), 1 + began.elapsed().as_secs() as usize / 10))
         })
     };
     let counts = std::thread::scope(|scope| {
@@ -85,7 +84,7 @@ fn a_plugin_that_hangs_is_killed_with_its_children_and_the_guard_serves_meanwhil
     guard.logged("the credential plugin /bin/sh: it gave no answer within 12s");
     let is_alive = || procfs::process::Process::new(child).and_then(|it| it.stat()).is_ok_and(|it| it.state != 'Z');
     guard.eventually("the end of its child", || (!is_alive()).then_some(()));
-    assert_eq!(runs(&directory).len(), 1);
+    assert_eq!(runs(&directory), 1);
     guard.stop();
 }
 
@@ -119,7 +118,7 @@ fn a_version_1_certificate_and_a_plugins_credentials_sign_in() {
     assert_eq!(audit(json!({"client-certificate": "old.crt", "client-key": "old.key"})).0, 0);
     for status in [json!({"token": "test-admin"}), json!({"clientCertificateData": certificate, "clientKeyData": key})]
     {
-        assert_eq!((audit(plugin(directory, &prints(status))).0, runs(directory).len()), (0, 1));
+        assert_eq!((audit(plugin(directory, &prints(status))).0, runs(directory)), (0, 1));
     }
     let (code, text) = audit(json!({"client-certificate": "ca.crt", "client-key": "old.key"}));
     assert!(code == 2 && text.contains("KeyMismatch"), "a later version's key is still checked: {text}");

@@ -6,6 +6,7 @@ mod failures;
 mod fleet;
 mod install;
 mod ladder;
+mod managed;
 mod networking;
 mod nodes;
 mod parity;
@@ -97,7 +98,7 @@ fn groups() -> Vec<(&'static str, Vec<Scenario>)> {
         ("volumes", volumes::all()),
         ("networking", networking::all()),
         ("parity", parity::all()),
-        ("nodes", nodes::all()),
+        ("nodes", [nodes::all(), managed::all()].concat()),
         ("cluster", cluster::all()),
         ("install", [install::all(), upgrades::all()].concat()),
         ("fleet", fleet::all()),
