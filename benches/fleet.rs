@@ -10,6 +10,8 @@
 mod common;
 #[path = "../tests/control_plane/mod.rs"]
 mod control_plane;
+#[path = "../tests/program/mod.rs"]
+mod program;
 
 use common::{compare_with_kubectl, create_all, images, realistic};
 use control_plane::ControlPlane;

@@ -1,6 +1,7 @@
 //! `evictguard audit` on manifests.
 
 mod control_plane;
+mod program;
 
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
@@ -12,7 +13,7 @@ use serde_json::{Value, json};
 const NETWORK: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/audit/network.yaml");
 
 fn run(arguments: &[&str], input: &str) -> Output {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_evictguard"));
+    let mut command = Command::new(program::path());
     command.arg("audit").args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().unwrap();
     child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();

@@ -1,6 +1,7 @@
 //! `evictguard audit` against a real API server.
 
 mod control_plane;
+mod program;
 
 use std::process::{Command, Output};
 

@@ -1,6 +1,7 @@
 //! The chart on a real API server, through Helm and as rendered YAML. `helm` must be on the path.
 
 mod control_plane;
+mod program;
 
 use std::process::Command;
 

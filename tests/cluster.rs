@@ -1,6 +1,7 @@
 //! The client against a real API server.
 
 mod control_plane;
+mod program;
 
 use std::time::{Duration, Instant};
 

@@ -1,5 +1,7 @@
 //! The config file, and the commands that need no node: `config`, `completions` and `man`.
 
+mod program;
+
 use std::process::Command;
 
 use evictguard::config::{self, Config};
@@ -40,7 +42,7 @@ fn error(text: &str) -> String {
 fn evictguard(arguments: &[&str], contents: impl AsRef<[u8]>) -> (i32, String, String) {
     let directory = tempfile::tempdir().unwrap();
     std::fs::write(directory.path().join("FILE"), contents).unwrap();
-    let output = Command::new(env!("CARGO_BIN_EXE_evictguard")).args(arguments).current_dir(&directory).output();
+    let output = Command::new(program::path()).args(arguments).current_dir(&directory).output();
     let output = output.unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     (output.status.code().unwrap(), text(output.stdout), text(output.stderr))

@@ -2,6 +2,7 @@
 
 mod control_plane;
 mod fake_node;
+mod program;
 
 use std::fs;
 use std::net::TcpListener;
@@ -95,7 +96,7 @@ fn a_plugin_that_fails_is_named_without_what_it_printed() {
         [("echo s3cret; exit 3", "exit status: 3"), ("echo s3cret", "no ExecCredential"), ("yes", "more than")]
     {
         let path = kubeconfig(directory.path(), plugin(directory.path(), body));
-        let mut command = Command::new(env!("CARGO_BIN_EXE_evictguard"));
+        let mut command = Command::new(program::path());
         let (code, text) = said(command.arg("audit").arg("--kubeconfig").arg(path).output().unwrap());
         assert!(code == 2 && text.contains(expected) && !text.contains("s3cret"), "{text}");
     }

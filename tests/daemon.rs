@@ -1,6 +1,7 @@
 //! The daemon in `report` mode, without a cluster.
 
 mod fake_node;
+mod program;
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};

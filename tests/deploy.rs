@@ -1,6 +1,7 @@
 //! What a guard's service account may do under the shipped manifests, on a real API server.
 
 mod control_plane;
+mod program;
 
 use std::sync::{LazyLock, MutexGuard};
 use std::time::{Duration, Instant};

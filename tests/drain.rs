@@ -1,6 +1,7 @@
 //! `evictguard drain` against a real API server. The tests play kubelet: a pod is gone when they say so.
 
 mod control_plane;
+mod program;
 
 use std::process::{Child, Stdio};
 use std::time::Duration;

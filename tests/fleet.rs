@@ -2,6 +2,7 @@
 
 mod control_plane;
 mod fake_node;
+mod program;
 
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
@@ -193,7 +194,7 @@ fn nodes_come_worst_first_and_those_with_no_guard_or_a_silent_one_stand_out() {
     plane.delete("/api/v1/nodes/newcomer");
 
     let plugin = plane.directory.join("kubectl-evictguard");
-    std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_evictguard"), plugin).unwrap();
+    std::os::unix::fs::symlink(program::path(), plugin).unwrap();
     let through_kubectl = plane.kubectl_command().env("PATH", &plane.directory).args(["evictguard", "status"]).output();
     assert_eq!(said(through_kubectl.unwrap()), (0, table));
 

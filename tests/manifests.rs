@@ -1,6 +1,7 @@
 //! `evictguard audit -f` on the files and directories that people have.
 
 mod control_plane;
+mod program;
 
 use std::fs;
 use std::io::{BufWriter, Write};
@@ -11,7 +12,7 @@ use control_plane::said;
 use serde_json::{Value, json};
 
 fn audit() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_evictguard"));
+    let mut command = Command::new(program::path());
     command.arg("audit");
     command
 }

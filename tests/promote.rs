@@ -1,6 +1,7 @@
 //! The promote policy: as printed, and on a real API server.
 
 mod control_plane;
+mod program;
 
 use std::process::Command;
 
@@ -70,7 +71,7 @@ fn the_chart_has_the_policy_of_the_present_catalogue() {
 
 #[test]
 fn with_a_version_it_needs_no_cluster_and_can_be_json() {
-    let mut audit = Command::new(env!("CARGO_BIN_EXE_evictguard"));
+    let mut audit = Command::new(program::path());
     let (code, printed) = said(
         audit.args(["audit", "--policy=v1beta1", "-o", "json"]).env("KUBECONFIG", "/nonexistent").output().unwrap(),
     );

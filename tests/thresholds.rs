@@ -1,5 +1,7 @@
 //! `evictguard thresholds`, run as people run it.
 
+mod program;
+
 use std::fs;
 use std::path::Path;
 use std::process::{Command, Output};
@@ -25,7 +27,7 @@ impl Scratch {
     }
 
     fn run(&self, arguments: &[&str]) -> Output {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_evictguard"));
+        let mut command = Command::new(program::path());
         command.current_dir(FIXTURES).arg("thresholds").args(arguments);
         command.arg("--host-root").arg(self.0.path()).arg("--config").arg(self.0.path().join("guard.yaml"));
         command.output().unwrap()

@@ -1,6 +1,7 @@
 //! `evictguard validate` against a real API server.
 
 mod control_plane;
+mod program;
 
 use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
@@ -124,7 +125,7 @@ fn a_missing_permission_is_one_line_and_is_not_waited_for() {
 fn no_kubeconfig_and_no_server_are_each_one_line() {
     let home = tempfile::tempdir().unwrap();
     let run = |kubeconfigs: &str| {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_evictguard"));
+        let mut command = Command::new(program::path());
         command.arg("validate").env_clear().env("HOME", home.path()).env("KUBECONFIG", kubeconfigs);
         said(command.current_dir(&home).output().unwrap())
     };

@@ -216,7 +216,7 @@ impl ControlPlane {
 
     /// The program under test, as the administrator unless `--kubeconfig` says otherwise.
     pub fn evictguard_command(&self) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_evictguard"));
+        let mut command = Command::new(crate::program::path());
         command.env("KUBECONFIG", &self.kubeconfig);
         command
     }

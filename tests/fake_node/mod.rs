@@ -40,7 +40,7 @@ impl Node {
     }
 
     pub fn empty() -> Self {
-        let binary = File::open(env!("CARGO_BIN_EXE_evictguard")).unwrap();
+        let binary = File::open(crate::program::path()).unwrap();
         let node =
             Self { directory: tempfile::tempdir().unwrap(), binary, user: geteuid().is_root().then_some(NOBODY) };
         for name in ["", "state", "recordings", "host", "host/proc"] {
@@ -69,7 +69,8 @@ impl Node {
     }
 
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(format!("/proc/self/fd/{}", self.binary.as_raw_fd()));
+        let by_descriptor = format!("/proc/self/fd/{}", self.binary.as_raw_fd());
+        let mut command = Command::new(crate::program::stand_in().unwrap_or(by_descriptor.into()));
         command.args(arguments.split_whitespace()).current_dir(&self.directory).stdin(Stdio::null()).env_clear();
         let places = [
             ("HOME", "none"),

@@ -3,6 +3,8 @@
 mod guard;
 mod http;
 mod metrics;
+#[path = "../program/mod.rs"]
+mod program;
 mod screen;
 mod status;
 mod views;

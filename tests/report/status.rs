@@ -13,7 +13,7 @@ use crate::guard::Guard;
 use crate::views::{self, alarming, calm};
 
 fn status(directory: &Path, args: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_evictguard"));
+    let mut command = Command::new(crate::program::path());
     command.arg("status").arg("--state-dir").arg(directory).args(args);
     command
 }
