@@ -55,6 +55,8 @@ fn deb(t: &mut Trial) -> Result<()> {
     let config = format!("mode: enforce\\ntiming: {{maxGrace: {GRACE_S}s}}\\nmaxVictims: {MAX_VICTIMS}\\n");
     t.lab.node(&format!("printf '{config}' >>/etc/evictguard/config.yaml && systemctl restart evictguard"))?;
     across_upgrade(t, "tests/lab/lab node dpkg -i --force-confold /tmp/new.deb")?;
+    // In a pod, 0.1.0 deletes this count itself when the pod is deleted, before any new code runs.
+    t.expect(t.notes["victims_remembered"].as_u64() >= Some(1), "the first victim was forgotten");
     t.lab.node("dpkg --purge evictguard")?;
     super::install::expect_nothing_left(t)
 }
@@ -79,9 +81,9 @@ fn across_upgrade(t: &mut Trial, command: &str) -> Result<()> {
     t.lab.local(command)?;
 
     let new = status(t)?;
-    let is_whole = new["mode"] == "enforce" && new["brakes"]["victims"].as_u64() >= Some(1);
-    let kept_config = new["brakes"]["max_victims"] == MAX_VICTIMS;
-    t.expect(is_whole && kept_config, format!("something was lost: {} {}", new["mode"], new["brakes"]));
+    let kept_config = new["mode"] == "enforce" && new["brakes"]["max_victims"] == MAX_VICTIMS;
+    t.notes.insert("victims_remembered".into(), new["brakes"]["victims"].clone());
+    t.expect(kept_config, format!("the config was lost: {} {}", new["mode"], new["brakes"]));
     for file in recordings.lines() {
         let replayed = t.lab.node(&format!("evictguard replay {file} 2>&1; true"))?;
         t.expect(replayed.contains("Recorded by another release"), format!("{file}: {replayed}"));
