@@ -13,6 +13,8 @@ mod common;
 #[path = "../../tests/control_plane/mod.rs"]
 mod control_plane;
 mod host;
+#[path = "../../tests/program/mod.rs"]
+mod program;
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
