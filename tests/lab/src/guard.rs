@@ -78,7 +78,12 @@ pub fn stop_all(lab: &Lab) -> Result<()> {
 /// Holds, shields, reserves and taints.
 pub fn changes(lab: &Lab) -> Result<String> {
     let taints = lab.kubectl("get node node1 -o jsonpath={.spec.taints[*].key}")?;
-    Ok(local_changes(lab)? + if taints.contains("evictguard") { &taints } else { "" })
+    // Kubelet gives a promoted CNI the same score as a shield does.
+    let class =
+        lab.kubectl("get pod -n kube-system -l name=weave-net -o jsonpath={.items[*].spec.priorityClassName}")?;
+    let is_kubelets = |line: &str| class == "system-node-critical" && line.contains("oom_score_adj");
+    let local: String = local_changes(lab)?.split_inclusive('\n').filter(|line| !is_kubelets(line)).collect();
+    Ok(local + if taints.contains("evictguard") { &taints } else { "" })
 }
 
 pub fn local_changes(lab: &Lab) -> Result<String> {
